@@ -1,0 +1,26 @@
+"""Fast lossless compression of model weights and activations."""
+
+from hans import aclnn
+from hans._version import __version__
+from hans.codec.encode_decode import bytes_used, decode, encode
+from hans.codec.operator_calls import encode_bound
+from hans.codec.round_trip import compress, decompress
+from hans.core.errors import CorruptDataError, HansError, MismatchError, ParameterError, UnsupportedFormatError
+from hans.core.stream import Stream
+
+__all__ = [
+    "CorruptDataError",
+    "HansError",
+    "MismatchError",
+    "ParameterError",
+    "Stream",
+    "UnsupportedFormatError",
+    "__version__",
+    "aclnn",
+    "bytes_used",
+    "compress",
+    "decode",
+    "decompress",
+    "encode",
+    "encode_bound",
+]

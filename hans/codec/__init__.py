@@ -1,0 +1,1 @@
+"""The codec: rANS, streams, segments, frames and the HansEncode operator."""

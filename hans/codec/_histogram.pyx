@@ -1,0 +1,113 @@
+"""Counts bytes, and says in fixed point what they would cost."""
+
+from libc.string cimport memset
+
+from hans.codec._buffers cimport bit_length, load_word, sample_position
+
+cdef enum:
+    LOG_BITS = 13
+    MAX_CONTEXTS = 4
+    # A count cannot rise again until its last store has landed, so neighbours go to different tables.
+    # The padding keeps equal values from sharing their low address bits.
+    TABLE = 256 + 16
+
+cdef uint32_t log_table[1 << LOG_BITS]
+
+
+cdef void build_log_table() noexcept:
+    cdef uint64_t mantissa
+    cdef uint32_t value, log
+    for value in range(1, 1 << LOG_BITS):
+        log = bit_length(value) - 1
+        mantissa = <uint64_t>value << (30 - log)
+        for _ in range(16):  # each squaring gives one more bit of the logarithm
+            mantissa = mantissa * mantissa >> 30
+            log = 2 * log + (mantissa >> 31)
+            mantissa >>= mantissa >> 31
+        log_table[value] = log
+
+
+build_log_table()
+
+
+cdef uint32_t log2_fixed(uint64_t value) noexcept nogil:
+    """In units of 1/ONE_BIT; 0 for 0."""
+    if value < 1 << LOG_BITS:
+        return log_table[value]
+    cdef int excess = bit_length(value) - LOG_BITS
+    return log_table[value >> excess] + excess * ONE_BIT
+
+
+cdef inline void count_eight(uint32_t* tables, const uint8_t* values, int table_count) noexcept nogil:
+    cdef uint32_t four
+    cdef int half, k
+    for half in range(2):
+        four = load_word(values + 4 * half, 4)
+        for k in range(4):
+            tables[(4 * half + k) % table_count * TABLE + (four >> 8 * k & 255)] += 1
+
+
+cdef inline void add_up(Histogram* histogram, const uint32_t* tables, int table_count) noexcept nogil:
+    cdef uint32_t count, total = 0
+    cdef int value, k
+    for value in range(256):
+        count = 0
+        for k in range(table_count):
+            count += tables[k * TABLE + value]
+        histogram.counts[value] = count
+        total += count
+    histogram.total = total
+
+
+cdef void count_all(Histogram* histogram, const uint8_t* values, size_t n) noexcept nogil:
+    cdef uint32_t tables[8 * TABLE]
+    cdef size_t i
+    memset(tables, 0, sizeof(tables))
+    for i in range(n // 8):
+        count_eight(tables, values + 8 * i, 8)
+    for i in range(n - n % 8, n):
+        tables[values[i]] += 1
+    add_up(histogram, tables, 8)
+
+
+cdef void count_sample(Histogram* histogram, const uint8_t* values, size_t n, size_t sample) noexcept nogil:
+    """Count `sample` values from all over, in runs of 16, or every value if that is little more."""
+    cdef uint32_t tables[4 * TABLE]
+    cdef size_t i, at
+    if n <= 2 * sample:
+        count_all(histogram, values, n)
+        return
+    memset(tables, 0, sizeof(tables))
+    for i in range(sample // 16):
+        at = 16 * sample_position(i, n // 16)
+        count_eight(tables, values + at, 4)
+        count_eight(tables, values + at + 8, 4)
+    add_up(histogram, tables, 4)
+
+
+cdef void count_by_context(
+    Histogram* histograms, int count, const uint8_t* values, const uint8_t* contexts, size_t n
+) noexcept nogil:
+    cdef uint32_t tables[MAX_CONTEXTS][2 * TABLE]
+    cdef size_t i
+    memset(tables, 0, sizeof(tables))
+    for i in range(n // 2):
+        tables[contexts[2 * i]][values[2 * i]] += 1
+        tables[contexts[2 * i + 1]][TABLE + values[2 * i + 1]] += 1
+    if n % 2:
+        tables[contexts[n - 1]][values[n - 1]] += 1
+    for i in range(<size_t>count):
+        add_up(&histograms[i], tables[i], 2)
+
+
+cdef uint64_t entropy(const Histogram* histogram) noexcept nogil:
+    """The ideal cost of all the counted values."""
+    cdef uint64_t cost = <uint64_t>histogram.total * log2_fixed(histogram.total)
+    cdef int value
+    for value in range(256):
+        cost -= <uint64_t>histogram.counts[value] * log2_fixed(histogram.counts[value])
+    return cost
+
+
+cdef uint64_t binary_entropy(uint64_t ones, uint64_t total) noexcept nogil:
+    return total * log2_fixed(total) - ones * log2_fixed(ones) - (total - ones) * log2_fixed(total - ones)

@@ -1,0 +1,33 @@
+from libc.stdint cimport uint8_t, uint32_t
+
+from hans.codec._buffers cimport Arena, Reader, Writer
+from hans.codec._stream cimport Source
+
+# Where decoded words go. If `crc` is not NULL, it is continued while they are in cache.
+cdef struct Target:
+    uint8_t* words
+    size_t n
+    int width
+    uint32_t* crc
+
+cdef struct PlaneSources:
+    Source sources[8]
+    const uint8_t* blocks[8]
+    int count
+
+cdef void make_planes(
+    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes
+) noexcept nogil
+# Writes nothing, and returns False, if the estimated size is above `limit`.
+cdef bint write_planes(
+    Writer* writer, uint8_t** planes, int count, size_t n, bint try_zstd, size_t limit
+) noexcept nogil
+
+cdef bint open_planes(PlaneSources* planes, int count, Reader* reader, Arena* arena, size_t n) noexcept nogil
+cdef bint next_planes(PlaneSources* planes, size_t n) noexcept nogil
+cdef bint planes_ended_cleanly(const PlaneSources* planes) noexcept nogil
+cdef void fetch_while_decoding(
+    Source* source, const Target* target, const uint8_t* other, size_t other_size
+) noexcept nogil
+cdef void deliver(const Target* target, const uint8_t** planes, int rotation, size_t start, size_t n) noexcept nogil
+cdef bint read_planes(Reader* reader, Arena* arena, const Target* target, int rotation) noexcept nogil

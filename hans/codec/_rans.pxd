@@ -1,0 +1,23 @@
+from libc.stdint cimport uint8_t
+
+from hans.codec._buffers cimport Arena, Reader, Writer
+from hans.codec._simd cimport Coder
+from hans.codec._table cimport Table
+
+cdef struct Decoder:
+    Coder coder
+    bint narrow
+    int first, count
+    const uint8_t* words_end
+    const uint8_t* escapes
+    const uint8_t* escapes_end
+
+cdef void write_rans(
+    Writer* writer, const Table* table, int lanes, const uint8_t* values, const uint8_t* contexts, size_t n
+) noexcept nogil
+cdef bint open_rans(
+    Decoder* decoder, Reader* reader, Arena* arena, const Table* table, int lanes
+) noexcept nogil
+# `n` is at most BLOCK, and a multiple of the lanes in every call but the last.
+cdef bint decode_rans(Decoder* decoder, uint8_t* values, const uint8_t* contexts, size_t n) noexcept nogil
+cdef bint rans_ended_cleanly(const Decoder* decoder) noexcept nogil

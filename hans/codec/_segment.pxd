@@ -1,0 +1,19 @@
+# What the segment encoder and decoder agree on.
+
+cdef enum Model:
+    STORED = 0
+    WHOLE_ZSTD = 1
+    PLANES = 2
+    SCALED = 3
+    DELTA = 4
+
+cdef enum:
+    MAX_FILLS = 2
+    SEGMENT_OVERHEAD = 5  # of a stored segment: its checksum and its model
+
+cdef enum Status:
+    OK = 0
+    MALFORMED = 1
+    WRONG_CHECKSUM = 2
+    WRONG_BASE = 3
+    OUT_OF_MEMORY = 4

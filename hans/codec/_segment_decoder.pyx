@@ -1,0 +1,98 @@
+"""Decodes one segment, trusting nothing in it."""
+
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from hans.codec._buffers cimport ceil_div, reserve, take, take_word
+from hans.codec._checksum cimport crc32c
+from hans.codec._delta cimport read_delta
+from hans.codec._fields cimport swap_bytes
+from hans.codec._filters cimport FROM_BASE, NO_FILTER, Filter, undo_filter
+from hans.codec._planes cimport Target, read_planes
+from hans.codec._scaled cimport read_scaled
+from hans.codec._segment cimport DELTA, MALFORMED, MAX_FILLS, OK, PLANES, SCALED, STORED, WHOLE_ZSTD
+from hans.codec._segment cimport WRONG_CHECKSUM
+from hans.codec._sparse cimport count_kept, expand
+from hans.codec._stream cimport read_stream
+from hans.codec._zstd cimport read_zstd
+
+
+cdef bint read_words(
+    Reader* reader, Arena* arena, const Target* target, int model, int rotation, int fills, const uint8_t* base
+) noexcept nogil:
+    if not target.n:
+        return True
+    if not fills:
+        if model == PLANES:
+            return read_planes(reader, arena, target, rotation)
+        return read_scaled(reader, arena, target) if model == SCALED else read_delta(reader, arena, target, base)
+    cdef uint64_t fill = take_word(reader, target.width)
+    cdef const uint8_t* bitmap = read_stream(reader, arena, ceil_div(target.n, 8))
+    if bitmap == NULL:
+        return False
+    cdef size_t n = count_kept(bitmap, target.n)
+    cdef Target kept = Target(reserve(arena, n * target.width), n, target.width, NULL)
+    if not read_words(reader, arena, &kept, model, rotation, fills - 1, base):
+        return False
+    expand(kept.words, bitmap, target.n, target.width, fill, target.words)
+    return True
+
+
+cdef bint read_modelled(
+    Reader* reader, Arena* arena, int model_byte, const uint8_t* base, uint8_t* data, size_t size, uint32_t* crc
+) noexcept nogil:
+    cdef int model = model_byte & 7, width = 1 << (model_byte >> 3 & 3), fills = model_byte >> 6
+    cdef bint big_endian = model_byte >> 5 & 1
+    cdef int options = take_word(reader, 1), rotation = options >> 2
+    cdef Filter filter = <Filter>(options & 3)
+    cdef int drop = take_word(reader, 1) if filter == FROM_BASE else 0
+    cdef size_t n = size // width, checked = 0
+    cdef const uint8_t* tail = take(reader, size % width)
+    cdef uint8_t* swapped
+    if (
+        not reader.ok or not PLANES <= model <= DELTA or fills > MAX_FILLS or drop >= 8 * width
+        or rotation > (7 if model == PLANES else 0)
+        or (base == NULL and (model == DELTA or filter == FROM_BASE))
+    ):
+        return False
+    if base and big_endian:
+        swapped = reserve(arena, size)
+        swap_bytes(base, n, width, swapped)
+        base = swapped
+    cdef bint is_final = not (fills or big_endian or filter != NO_FILTER)
+    cdef Target target = Target(data, n, width, NULL)
+    target.crc = crc if is_final else NULL
+    if not read_words(reader, arena, &target, model, rotation, fills, base):
+        return False
+    if filter != NO_FILTER:
+        undo_filter(filter, data, base, n, width, drop)
+    if big_endian:
+        swap_bytes(data, n, width, data)
+    memcpy(data + n * width, tail, size % width)
+    if is_final:
+        checked = n * width
+    crc[0] = crc32c(crc[0], data + checked, size - checked)
+    return True
+
+
+cdef Status decode_segment(
+    Reader* reader, Arena* arena, const uint8_t* base, uint8_t* data, size_t size
+) noexcept nogil:
+    cdef uint32_t expected = take_word(reader, 4), crc = 0
+    cdef int model_byte = take_word(reader, 1)
+    cdef const uint8_t* stored
+    if model_byte == STORED:
+        stored = take(reader, size)
+        if stored == NULL:
+            return MALFORMED
+        memcpy(data, stored, size)
+        crc = crc32c(0, data, size)
+    elif model_byte == WHOLE_ZSTD:
+        if not read_zstd(reader, data, size):
+            return MALFORMED
+        crc = crc32c(0, data, size)
+    elif not read_modelled(reader, arena, model_byte, base, data, size, &crc):
+        return MALFORMED
+    if not reader.ok or reader.next != reader.end:
+        return MALFORMED
+    return OK if crc == expected else WRONG_CHECKSUM

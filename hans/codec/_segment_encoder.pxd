@@ -1,0 +1,14 @@
+from libc.stdint cimport uint8_t
+
+from hans.codec._buffers cimport Writer
+
+# How to read a segment's bytes. It steers the encoder only: any bytes round-trip under any hints.
+cdef struct Hints:
+    int width, mantissa_bits
+    bint is_float, is_integer, big_endian
+    size_t columns  # words in a row, or 0
+
+# Leaves the result in writer.pieces, which may point into `data`. `base` may be NULL.
+cdef void encode_segment(
+    Writer* writer, const uint8_t* data, const uint8_t* base, size_t size, const Hints* hints
+) noexcept nogil

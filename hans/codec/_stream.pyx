@@ -1,0 +1,253 @@
+"""A stream is one byte per value, stored in whichever way suits it: raw, packed, by rANS or by zstd."""
+
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from hans.codec._buffers cimport BLOCK, bit_length, emit, load_word, reserve, sample_position, take, take_word
+from hans.codec._buffers cimport trailing_zeros
+from hans.codec._fields cimport pack_bits, packed_size, unpack_bits
+from hans.codec._histogram cimport ONE_BIT, ONE_BYTE, count_by_context, count_sample, entropy
+from hans.codec._rans cimport decode_rans, open_rans, rans_ended_cleanly, write_rans
+from hans.codec._repeats cimport has_repeats
+from hans.codec._simd cimport MAX_NARROW_LANES, MAX_WIDE_LANES
+from hans.codec._table cimport MAX_CONTEXTS, MAX_TABLE_BYTES, fit_narrow, fit_wide, read_table, table_cost
+from hans.codec._table cimport write_table
+from hans.codec._zstd cimport read_zstd, write_zstd
+
+cdef enum:
+    GLANCE = 512
+    NARROW_SAMPLE = 4096
+    WIDE_SAMPLE = 16384
+    THOROUGH_SAMPLE = 32768
+
+
+cdef inline int lanes_for(Mode mode, size_t n, bint thorough) noexcept nogil:
+    """More lanes are faster, but each ends in a state that wastes two or three bytes."""
+    if mode == NARROW:
+        return MAX_NARROW_LANES if n >= 24576 else 64 if n >= 8192 else 32
+    return MAX_WIDE_LANES if n >= 32768 else 32 if n > (8192 if thorough else 1024) else 1
+
+
+cdef inline uint8_t fold_bytes(uint64_t word) noexcept nogil:
+    word |= word >> 32
+    word |= word >> 16
+    return <uint8_t>(word | word >> 8)
+
+
+cdef uint8_t varying_bits(const uint8_t* values, size_t n) noexcept nogil:
+    cdef uint64_t first = values[0] * 0x0101010101010101ULL, differing = 0
+    cdef size_t i
+    for i in range(min(16, n // 8)):
+        differing |= load_word(values + sample_position(i, n - 7), 8) ^ first
+    if fold_bytes(differing) & 0x81 == 0x81:  # nothing to gain, so spare the full pass
+        return 255
+    for i in range(n // 8):
+        differing |= load_word(values + 8 * i, 8) ^ first
+    for i in range(n - n % 8, n):
+        differing |= values[i] ^ values[0]
+    return fold_bytes(differing)
+
+
+cdef void plan_uncoded(Plan* plan, uint8_t varying, uint8_t example, size_t n) noexcept nogil:
+    plan.shift = trailing_zeros(varying) if varying else 0
+    plan.bits = bit_length(varying) - plan.shift
+    plan.constant = example & ~(((1 << plan.bits) - 1) << plan.shift)
+    plan.mode, plan.size = PACKED, 3 + packed_size(n, plan.bits)
+    if plan.size > n:
+        plan.mode, plan.size, plan.bits = RAW, 1 + n, 8
+
+
+cdef bint looks_flat(const Histogram* histogram, int bits, int tolerance) noexcept nogil:
+    """Whether pairs are equal no more often than by chance, plus one part in `tolerance`."""
+    cdef uint64_t pairs = 0, total = histogram.total, chance = total * (total - 1)
+    cdef uint32_t count
+    cdef int value
+    for value in range(256):
+        count = histogram.counts[value]
+        pairs += <uint64_t>count * count
+    return (pairs - total) << bits <= chance + chance // tolerance
+
+
+cdef size_t rans_size(const Table* table, const Histogram* histograms, size_t n, bint thorough) noexcept nogil:
+    cdef uint64_t counted = 0
+    cdef int context, lanes = lanes_for(NARROW if table.narrow else WIDE, n, thorough)
+    for context in range(table.contexts):
+        counted += histograms[context].total
+    cdef size_t overhead = 8 + table.contexts * table.count * 5 // 8 + lanes * (3 if table.narrow else 6) // 2
+    return table_cost(table, histograms) // counted * n // ONE_BYTE + overhead
+
+
+cdef bint narrow_will_do(Table* table, const Histogram* histogram, int other_bits) noexcept nogil:
+    """The narrow coder is worth 0.8% of the result."""
+    cdef uint64_t ideal = entropy(histogram)
+    fit_narrow(table, histogram)
+    cdef uint64_t allowance = (ideal + <uint64_t>other_bits * ONE_BIT * histogram.total) // 128
+    return table_cost(table, histogram) <= ideal + allowance
+
+
+cdef void adopt_if_smaller(Plan* plan, const Histogram* histograms, size_t n, bint thorough) noexcept nogil:
+    """Use the plan's table, if it saves enough to be worth decoding."""
+    cdef size_t size = rans_size(&plan.table, histograms, n, thorough)
+    if size + plan.size // (400 if thorough else 160) < plan.size:
+        plan.mode, plan.size = NARROW if plan.table.narrow else WIDE, size
+
+
+cdef void plan_stream(Plan* plan, const uint8_t* values, size_t n, bint thorough, int other_bits) noexcept nogil:
+    cdef Histogram histogram
+    plan_uncoded(plan, varying_bits(values, n) if n else 0, values[0] if n else 0, n)
+    if plan.size < 16:
+        return
+    if other_bits and not thorough:
+        count_sample(&histogram, values, n, GLANCE)
+        if looks_flat(&histogram, plan.bits, 4):
+            return
+    count_sample(&histogram, values, n, NARROW_SAMPLE)
+    if looks_flat(&histogram, plan.bits, 40):
+        return
+    if thorough or not narrow_will_do(&plan.table, &histogram, other_bits):
+        if histogram.total < n:
+            count_sample(&histogram, values, n, THOROUGH_SAMPLE if thorough else WIDE_SAMPLE)
+        fit_wide(&plan.table, &histogram, 1, histogram.total == n)
+        if histogram.total < n and sample_wastes_slots(&plan.table, &histogram):
+            count_sample(&histogram, values, n, n)
+            fit_wide(&plan.table, &histogram, 1, True)
+    adopt_if_smaller(plan, &histogram, n, thorough)
+
+
+cdef bint sample_wastes_slots(const Table* table, const Histogram* histogram) noexcept nogil:
+    """Symbols that a sample lacks still need a slot each. Counting everything frees those slots."""
+    cdef int symbol, unseen = 0
+    for symbol in range(table.count):
+        unseen += histogram.counts[(table.first + symbol) & 255] == 0
+    return unseen > 24
+
+
+cdef void plan_by_context(
+    Plan* plan, const uint8_t* values, const uint8_t* contexts, int count, size_t n
+) noexcept nogil:
+    cdef Histogram histograms[MAX_CONTEXTS]
+    plan_uncoded(plan, 255, 0, n)
+    count_by_context(histograms, count, values, contexts, n)
+    fit_wide(&plan.table, histograms, count, True)
+    adopt_if_smaller(plan, histograms, n, True)
+
+
+cdef void plan_from_counts(Plan* plan, const Histogram* histogram, size_t n, int other_bits) noexcept nogil:
+    """A plan that is lossless for any values, however little they resemble the counts."""
+    plan_uncoded(plan, 255, 0, n)
+    if histogram.total:
+        if not narrow_will_do(&plan.table, histogram, other_bits):
+            fit_wide(&plan.table, histogram, 1, False)
+        adopt_if_smaller(plan, histogram, n, False)
+
+
+cdef void write_uncoded(Writer* writer, const Plan* plan, const uint8_t* values, size_t n) noexcept nogil:
+    cdef size_t size = 3 + packed_size(n, plan.bits) if plan.bits < 8 else 1
+    cdef uint8_t* header = reserve(&writer.arena, size)
+    emit(writer, header, size)
+    if plan.bits == 8:
+        header[0] = RAW
+        emit(writer, values, n)
+        return
+    header[0], header[1], header[2] = PACKED, plan.shift | plan.bits << 3, plan.constant
+    if plan.bits:
+        pack_bits(values, n, plan.shift, plan.bits, header + 3)
+
+
+cdef void write_planned(
+    Writer* writer, const Plan* plan, const uint8_t* values, const uint8_t* contexts, size_t n, bint try_zstd
+) noexcept nogil:
+    cdef int lanes, pieces_before = writer.pieces.count
+    cdef size_t size_before = writer.pieces.size
+    cdef uint8_t* header
+    if try_zstd and plan.size > 32:
+        header = reserve(&writer.arena, 1)
+        header[0] = ZSTD
+        emit(writer, header, 1)
+        if write_zstd(writer, values, n, min(plan.size, n)):
+            return
+        writer.pieces.count, writer.pieces.size = pieces_before, size_before
+    if plan.mode == NARROW or plan.mode == WIDE:
+        lanes = lanes_for(plan.mode, n, writer.thorough)
+        header = reserve(&writer.arena, 2 + MAX_TABLE_BYTES)
+        header[0] = plan.mode | bit_length(lanes // 32) << 3 | (plan.table.contexts - 1) << 5
+        emit(writer, header, write_table(&plan.table, header + 1) - header)
+        write_rans(writer, &plan.table, lanes, values, contexts, n)
+        if writer.pieces.size - size_before <= min(n, packed_size(n, plan.bits)):
+            return
+        writer.pieces.count, writer.pieces.size = pieces_before, size_before
+    write_uncoded(writer, plan, values, n)
+
+
+cdef void write_stream(Writer* writer, const uint8_t* values, size_t n) noexcept nogil:
+    cdef Plan plan
+    plan_stream(&plan, values, n, writer.thorough, 0)
+    cdef bint try_zstd = plan.size > 128 and has_repeats(values, n, plan.size, False)
+    write_planned(writer, &plan, values, NULL, n, try_zstd)
+
+
+cdef bint open_stream(Source* source, Reader* reader, Arena* arena, size_t n, int contexts) noexcept nogil:
+    """`contexts` is how many the caller can supply; the stream uses either those or none."""
+    cdef Table table
+    cdef int header = take_word(reader, 1), layout, lanes = 16 << (header >> 3 & 3)
+    source.mode, source.contexts = <Mode>(header & 7), (header >> 5) + 1
+    source.block = reserve(arena, n if header == ZSTD else BLOCK)
+    if header == RAW:
+        source.next = take(reader, n)
+    elif header == PACKED:
+        layout, source.constant = take_word(reader, 1), take_word(reader, 1)
+        source.shift, source.bits = layout & 7, layout >> 3
+        if source.bits > 7 or source.shift + source.bits > 8:
+            return False
+        source.next = take(reader, packed_size(n, source.bits))
+        if not source.bits:
+            memset(source.block, source.constant, min(n, BLOCK))
+    elif header == ZSTD:
+        source.mode, source.next = RAW, source.block
+        return read_zstd(reader, source.block, n)
+    elif source.mode == NARROW and source.contexts == 1 or (
+        source.mode == WIDE and source.contexts in (1, contexts) and lanes <= MAX_WIDE_LANES
+    ):
+        return read_table(&table, reader, source.mode == NARROW, source.contexts) and open_rans(
+            &source.decoder, reader, arena, &table, 1 if lanes == 16 else lanes
+        )
+    else:
+        return False
+    return reader.ok
+
+
+cdef const uint8_t* next_block(Source* source, const uint8_t* contexts, size_t n) noexcept nogil:
+    if source.mode == RAW:
+        source.next += n
+        return source.next - n
+    if source.mode != PACKED:
+        if not decode_rans(&source.decoder, source.block, contexts if source.contexts > 1 else NULL, n):
+            return NULL
+    elif source.bits:
+        unpack_bits(source.next, n, source.shift, source.bits, source.constant, source.block)
+        source.next += packed_size(n, source.bits)
+    return source.block
+
+
+cdef bint ended_cleanly(const Source* source) noexcept nogil:
+    return source.mode == RAW or source.mode == PACKED or rans_ended_cleanly(&source.decoder)
+
+
+cdef const uint8_t* read_stream(Reader* reader, Arena* arena, size_t n) noexcept nogil:
+    """A whole stream at once; NULL if it is damaged."""
+    cdef Source source
+    cdef size_t done = 0, size
+    cdef const uint8_t* block
+    if not open_stream(&source, reader, arena, n, 1):
+        return NULL
+    if source.mode == RAW:
+        return source.next
+    cdef uint8_t* values = reserve(arena, n)
+    while done < n:
+        size = min(n - done, BLOCK)
+        block = next_block(&source, NULL, size)
+        if block == NULL:
+            return NULL
+        memcpy(values + done, block, size)
+        done += size
+    return values if ended_cleanly(&source) else NULL

@@ -1,0 +1,135 @@
+"""Phase one of HansEncode and HansDecode: every check that needs no data."""
+
+from typing import Any
+
+import numpy as np
+
+from hans.codec import _hans_decode, _hans_encode
+from hans.codec._slots import DTYPES, ELEMENT_MULTIPLE, MAX_HEADER, MIN_ELEMENTS, Header, segment_count
+from hans.core.dtypes import INT32, UINT8, DType
+from hans.core.errors import ParameterError, missing
+from hans.core.executor import Call
+from hans.core.pool import thread_count
+from hans.core.view import TensorView, view_of, writable_view_of
+
+HANS_ENCODE, HANS_DECODE = "HansEncode", "HansDecode"
+
+
+def encode_bound(n: int) -> int:
+    """The most bytes that `fixed` and `var` together can need for `n` elements, of any dtype."""
+    if not isinstance(n, int | np.integer) or n < 0:
+        raise ParameterError(f"n must be a number of elements, not {n!r}")
+    return int(n + n // 64 + MAX_HEADER)
+
+
+def mantissa_size(tensor: TensorView) -> int:
+    return tensor.nbytes - tensor.size
+
+
+def check_tensor(tensor: TensorView, name: str) -> TensorView:
+    if tensor.dtype not in DTYPES:
+        raise ParameterError(
+            f"{name} must be float16, bfloat16 or float32, not {tensor.dtype}; hans.compress takes any dtype"
+        )
+    if tensor.size < MIN_ELEMENTS or tensor.size % ELEMENT_MULTIPLE:
+        raise ParameterError(
+            f"{name} must have at least {MIN_ELEMENTS} elements, and a multiple of {ELEMENT_MULTIPLE}, "
+            f"not {tensor.size}; hans.compress takes any size"
+        )
+    return tensor
+
+
+def check_pdf(pdf: TensorView) -> TensorView:
+    if pdf.dtype != INT32 or pdf.shape not in ((1, 256), (256,)):
+        raise ParameterError(f"pdf must be int32 of shape (1, 256) or (256,), not {pdf.dtype} {pdf.shape}")
+    return pdf
+
+
+def check_flag(value: Any, name: str) -> bool:
+    if value is None:
+        raise missing(name)
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise ParameterError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_buffer_types(buffers: dict[str, TensorView], dtype: DType) -> None:
+    for name, buffer in buffers.items():
+        if buffer.dtype != dtype and buffer.dtype is not UINT8:
+            raise ParameterError(f"{name} must have the tensor's dtype, {dtype}, not {buffer.dtype}")
+
+
+def check_layout(buffers: dict[str, TensorView], tensor: TensorView) -> None:
+    check_buffer_types(buffers, tensor.dtype)
+    if buffers["mantissa"].nbytes != mantissa_size(tensor):
+        raise ParameterError(
+            f"mantissa must have exactly {mantissa_size(tensor)} bytes, not {buffers['mantissa'].nbytes}"
+        )
+
+
+def prepare_encode(
+    x: Any,
+    pdf: Any,
+    statistic: Any,
+    reshuff: Any,
+    mantissa: Any,
+    fixed: Any,
+    var: Any,
+    *,
+    threads: int | None,
+    fitted: bool = False,
+) -> Call:
+    source = check_tensor(view_of(x, "the input"), "the input")
+    statistic, reshuff = check_flag(statistic, "statistic"), check_flag(reshuff, "reshuff")
+    counts = check_pdf(writable_view_of(pdf, "pdf") if statistic else view_of(pdf, "pdf"))
+    given = {"mantissa": mantissa, "fixed": fixed, "var": var}
+    outputs = {name: writable_view_of(buffer, name) for name, buffer in given.items()}
+    check_layout(outputs, source)
+    mantissa, fixed, var = outputs.values()
+    if fixed.nbytes < MAX_HEADER:
+        raise ParameterError(f"fixed must have at least {MAX_HEADER} bytes, not {fixed.nbytes}")
+    if fixed.nbytes + var.nbytes < encode_bound(source.size):
+        raise ParameterError(
+            f"fixed and var must have at least {encode_bound(source.size)} bytes together, "
+            f"not {fixed.nbytes + var.nbytes}"
+        )
+    inputs = {"the input": source}
+    (outputs if statistic else inputs)["pdf"] = counts
+    seats = thread_count(threads, segment_count(source.size, source.dtype.itemsize))
+
+    def kernel(workspace: TensorView) -> tuple[int, int]:
+        return _hans_encode.run_hans_encode(
+            source, counts, statistic, reshuff, fitted, mantissa, fixed, var, workspace, seats
+        )
+
+    return Call(HANS_ENCODE, kernel, seats * _hans_encode.WORKSPACE_PER_THREAD, inputs, outputs)
+
+
+def view_buffers(mantissa: Any, fixed: Any, var: Any) -> dict[str, TensorView]:
+    """`var` may be None, as it is often unused."""
+    given = {"mantissa": mantissa, "fixed": fixed, "var": b"" if var is None else var}
+    return {name: view_of(buffer, name) for name, buffer in given.items()}
+
+
+def prepare_decode(
+    buffers: dict[str, TensorView], pdf: Any, reshuff: Any, out: Any, *, threads: int | None
+) -> Call:
+    target = check_tensor(writable_view_of(out, "out"), "out")
+    check_layout(buffers, target)
+    if pdf is not None:
+        check_pdf(view_of(pdf, "pdf"))
+    reshuff = None if reshuff is None else check_flag(reshuff, "reshuff")
+    mantissa, fixed, var = buffers.values()
+    seats = thread_count(threads, segment_count(target.size, target.dtype.itemsize))
+
+    def kernel(workspace: TensorView) -> None:
+        # Read only now: on a stream, the encoder may not have run when phase one does.
+        header = Header(fixed)
+        _hans_decode.check_buffers(header, mantissa, fixed, var)
+        if header.dtype != target.dtype:
+            raise ParameterError(f"out is {target.dtype}, and the buffers hold {header.dtype}")
+        if reshuff not in (None, header.reshuff):
+            raise ParameterError(f"reshuff is {reshuff}, and the buffers were written with {header.reshuff}")
+        _hans_decode.run_hans_decode(header, mantissa, fixed, var, target, workspace, seats)
+
+    return Call(HANS_DECODE, kernel, seats * _hans_decode.WORKSPACE_PER_THREAD, buffers, {"out": target})

@@ -1,0 +1,86 @@
+/* The vector loops of one instruction set.
+ *
+ * A loop handles as much of its input as suits its vectors and returns how much that was. The
+ * portable loop of the same name, in the Cython module that calls it, does the rest and defines
+ * the result. Pointers need no alignment.
+ */
+#ifndef HANS_KERNELS_H
+#define HANS_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_NARROW_LANES = 128, MAX_WIDE_LANES = 64, WIDE_BITS = 12, WIDE_FLOOR = 1 << 15 };
+
+/* Memory that a later step needs. The coders are bound by arithmetic, so they fetch it for free. */
+typedef struct {
+    const uint8_t *next;
+    size_t bytes_per_symbol;
+} Lookahead;
+
+/* One interleaved rANS stream. Encoders move the cursor down and may scribble 16 bytes below it. */
+typedef struct {
+    int lanes;
+    uint8_t *cursor;
+    const uint8_t *readable_end;
+    Lookahead ahead[2];
+    /* Narrow: a state is high * 256 + low. Byte `first + i` is symbol i, and `count` the escape. */
+    uint8_t low[MAX_NARROW_LANES], high[MAX_NARROW_LANES];
+    uint8_t first, count, frequency[16], start[16];
+    uint8_t last_slot_before[32];
+    /* Wide: encoding maps context * 256 + byte to start << 16 | frequency; decoding maps
+     * context * 4096 + slot to byte << 24 | frequency << 12 | slot - start. */
+    uint32_t state[MAX_WIDE_LANES];
+    uint32_t *table;
+} Coder;
+
+/* A float's top 16 bits become a symbol, level * 2 + sign, and `shift` raw bits. */
+typedef struct {
+    int shift, step, origin;
+} Scaling;
+
+/* Floats, less `drop` trailing zeros, counted in steps no finer than those at exponent `floor`. */
+typedef struct {
+    int width, mantissa_bits, drop, floor;
+} Binning;
+
+typedef struct {
+    const char *name;
+    size_t (*crc32c)(uint32_t *crc, const uint8_t *data, size_t size);
+    size_t (*split_planes)(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes);
+    size_t (*join_planes)(const uint8_t **planes, size_t n, int width, int rotation, uint8_t *words);
+    size_t (*split_top)(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest);
+    size_t (*join_top)(const uint8_t *top, const uint8_t *rest, size_t n, int width, uint8_t *words);
+    size_t (*pack_bits)(const uint8_t *bytes, size_t n, int shift, int bits, uint8_t *packed);
+    size_t (*unpack_bits)(const uint8_t *packed, size_t n, int shift, int bits, uint8_t constant,
+                          uint8_t *bytes);
+    size_t (*find_outside)(const uint8_t *bytes, size_t n, uint8_t first, uint8_t span,
+                           uint16_t *positions, size_t *found);
+    size_t (*narrow_encode)(Coder *coder, const uint8_t *bytes, size_t n);
+    size_t (*narrow_decode)(Coder *coder, uint8_t *bytes, size_t n);
+    size_t (*wide_encode)(Coder *coder, const uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*wide_decode)(Coder *coder, uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*split_scaled)(const uint8_t *high, const uint8_t *low, const uint8_t *adjust, size_t n,
+                           const Scaling *scaling, uint8_t *symbols, uint8_t *rest);
+    size_t (*join_scaled)(const uint8_t *symbols, const uint8_t *rest, const uint8_t *adjust, size_t n,
+                          const Scaling *scaling, uint8_t *high, uint8_t *low);
+    size_t (*tally_row)(const uint8_t *symbols, const uint8_t *column_levels, size_t n, uint8_t row_level,
+                        const uint8_t *weights, uint32_t *row_sum, uint16_t *column_sums,
+                        uint8_t *negatives);
+    size_t (*fingerprint)(const uint8_t *data, size_t chunks, size_t chunk_size, int stride, int gram,
+                          uint32_t *prints);
+    size_t (*split_delta)(const uint8_t *words, const uint8_t *base, size_t n, const Binning *binning,
+                          uint8_t *symbols, uint8_t *raw_bits);
+    size_t (*join_delta)(const uint8_t *symbols, const uint8_t *base, size_t n, const Binning *binning,
+                         uint32_t *words, uint8_t *raw_bits);
+    size_t (*compact)(const uint8_t *words, size_t n, int width, uint64_t fill, uint8_t *bitmap,
+                      uint8_t **kept);
+    size_t (*expand)(const uint8_t **kept, const uint8_t *bitmap, size_t n, int width, uint64_t fill,
+                     uint8_t *words);
+} Kernels;
+
+/* Each returns NULL where the build or the processor lacks the instruction set. */
+const Kernels *hans_avx2_kernels(void);
+const Kernels *hans_neon_kernels(void);
+
+#endif

@@ -1,0 +1,144 @@
+/* The loops of the scaled model, the delta model and the search for repeats. */
+
+KERNEL size_t split_scaled(const uint8_t *high, const uint8_t *low, const uint8_t *adjust, size_t n,
+                           const Scaling *scaling, uint8_t *symbols, uint8_t *rest) {
+    const int shift = scaling->shift;
+    const U16 step = splat16(scaling->step), origin = splat16(scaling->origin);
+    size_t i = 0;
+    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        U8 top = load(high + i), bottom = load(low + i), adjustment = load(adjust + i), v[2], octaves[2], level, unused;
+        zip8(bottom, top & 127, &v[0], &v[1]);
+        zip8(shift_right8(adjustment, 1), splat8(0), &octaves[0], &octaves[1]);
+        UNROLL for (int k = 0; k < 2; k++)
+            v[k] = (U8)min16(((U16)v[k] >> shift) - origin - (U16)octaves[k] * step, splat16(127));
+        unzip8(v[0], v[1], &level, &unused);
+        store(symbols + i, (level + level) | (((U8)((U16)top >> 7) ^ adjustment) & 1));
+        store(rest + i, bottom & (uint8_t)((1 << shift) - 1));
+    }
+    return i;
+}
+
+KERNEL size_t join_scaled(const uint8_t *symbols, const uint8_t *rest, const uint8_t *adjust, size_t n,
+                          const Scaling *scaling, uint8_t *high, uint8_t *low) {
+    const int shift = scaling->shift;
+    const U16 step = splat16(scaling->step), origin = splat16(scaling->origin);
+    size_t i = 0;
+    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        U8 symbol = load(symbols + i), adjustment = load(adjust + i), v[2], octaves[2], top, bottom;
+        zip8(shift_right8(symbol, 1), splat8(0), &v[0], &v[1]);
+        zip8(shift_right8(adjustment, 1), splat8(0), &octaves[0], &octaves[1]);
+        UNROLL for (int k = 0; k < 2; k++) v[k] = (U8)(((U16)v[k] + origin + (U16)octaves[k] * step) << shift);
+        unzip8(v[0], v[1], &bottom, &top);
+        store(high + i, (top & 127) | shift_left8(symbol ^ adjustment, 7));
+        store(low + i, bottom | load(rest + i));
+    }
+    return i;
+}
+
+KERNEL size_t tally_row(const uint8_t *symbols, const uint8_t *column_levels, size_t n, uint8_t row_level,
+                        const uint8_t *weights, uint32_t *row_sum, uint16_t *column_sums, uint8_t *negatives) {
+    const U8 table = load_table(weights);
+    U64 sums = {0};
+    size_t i = 0;
+    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        U8 symbol = load(symbols + i);
+        U8 level = shift_right8(symbol + 2, 1); /* escapes, mostly zeros, wrap to the lowest level */
+        U8 above = subtract_to_zero(level + 64, load(column_levels + i) + row_level);
+        U8 weight = lookup(table, min8(shift_right8(above, 1), splat8(15)));
+        sums += sum_eights(weight);
+        UNROLL for (int half = 0; half < 2; half++) {
+            uint16_t *to = column_sums + i + half * VECTOR_BYTES / 2;
+            store(to, (U8)((U16)load(to) + widen_half(weight, half)));
+        }
+        store(negatives + i, load(negatives + i) + (symbol & 1));
+    }
+    UNROLL for (int k = 0; k < VECTOR_BYTES / 8; k++) *row_sum += sums[k];
+    return i;
+}
+
+INLINE size_t fingerprint_of(int words, const uint8_t *data, size_t chunks, size_t chunk_size, int stride,
+                             uint32_t last_mask, uint32_t *prints) {
+    for (size_t chunk = 0; chunk < chunks; chunk++, data += chunk_size)
+        for (int lane = 0; lane < 32; lane += VECTOR_BYTES) {
+            U32 least = splat32(UINT32_MAX);
+            for (int offset = lane; offset < lane + 4; offset += stride)
+                for (size_t i = offset; i < chunk_size; i += 32) {
+                    U32 hash = splat32(1);
+                    for (int k = 0; k < words - 1; k++) hash = (hash + (U32)load(data + i + 4 * k)) * 0x9e3779b1;
+                    hash += (U32)load(data + i + 4 * (words - 1)) & last_mask;
+                    least = min32(least, hash * 0x85ebca6b);
+                }
+            store(prints + 8 * chunk + lane / 4, (U8)least);
+        }
+    return chunks;
+}
+
+KERNEL size_t fingerprint(const uint8_t *data, size_t chunks, size_t chunk_size, int stride, int gram,
+                          uint32_t *prints) {
+    int words = (gram + 3) / 4;
+    uint32_t last_mask = UINT32_MAX >> 8 * (4 * words - gram);
+    if (words == 2) return fingerprint_of(2, data, chunks, chunk_size, stride, last_mask, prints);
+    return fingerprint_of(words, data, chunks, chunk_size, stride, last_mask, prints);
+}
+
+INLINE U32 choose32(I32 mask, U32 yes, U32 no) { return (U32)choose((U8)mask, (U8)yes, (U8)no); }
+
+INLINE U32 load_floats(const uint8_t *words, size_t i, Binning binning) {
+    return (binning.width == 2 ? widen_shorts(words + 2 * i) : (U32)load(words + 4 * i)) >> binning.drop;
+}
+
+INLINE U32 bin_of(U32 word, Binning binning, U32 *raw_bits) {
+    const int sign_at = 8 * binning.width - binning.drop - 1, mantissa_bits = binning.mantissa_bits;
+    const uint32_t one = 1u << mantissa_bits;
+    U32 magnitude = word & ((1u << sign_at) - 1);
+    U32 exponent = min32(magnitude >> mantissa_bits, splat32(binning.floor));
+    U32 below = min32(binning.floor - exponent, splat32(31));
+    U32 steps = (magnitude + one - (exponent << mantissa_bits)) >> below;
+    U32 nonzero = (U32)(magnitude != 0);
+    *raw_bits = choose32(steps == 0, splat32(sign_at), below) & nonzero;
+    return ((steps + 1) & nonzero) ^ (0 - (word >> sign_at));
+}
+
+KERNEL size_t split_delta(const uint8_t *words, const uint8_t *base, size_t n, const Binning *parameters,
+                          uint8_t *symbols, uint8_t *raw_bits) {
+    const Binning binning = *parameters;
+    size_t i = 0;
+    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        U32 symbol[4], bits[4], unused;
+        UNROLL for (int v = 0; v < 4; v++) {
+            size_t at = i + v * VECTOR_WORDS;
+            U32 bin = bin_of(load_floats(words, at, binning), binning, &bits[v]);
+            symbol[v] = min32(bin - bin_of(load_floats(base, at, binning), binning, &unused) + 127, splat32(255));
+            bits[v] = choose32(symbol[v] == 255, splat32(8 * binning.width - binning.drop), bits[v]);
+        }
+        store(symbols + i, narrow_words(symbol));
+        store(raw_bits + i, narrow_words(bits));
+    }
+    return i;
+}
+
+KERNEL size_t join_delta(const uint8_t *symbols, const uint8_t *base, size_t n, const Binning *parameters,
+                         uint32_t *words, uint8_t *raw_bits) {
+    const Binning binning = *parameters;
+    const int sign_at = 8 * binning.width - binning.drop - 1, mantissa_bits = binning.mantissa_bits;
+    const uint32_t one = 1u << mantissa_bits;
+    size_t i = 0;
+    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        U32 bits[4], unused;
+        UNROLL for (int v = 0; v < 4; v++) {
+            size_t at = i + v * VECTOR_WORDS;
+            U32 symbol = widen_bytes(symbols + at);
+            U32 bin = bin_of(load_floats(base, at, binning), binning, &unused) + symbol - 127;
+            U32 negative = (U32)((I32)bin >> 31), steps = (bin ^ negative) - 1;
+            /* Conversion to float finds the leading bit, exactly, as the value has 24 bits at most. */
+            U32 leading = (U32)__builtin_convertvector((I32)min32(steps | 1, splat32(one)), F32) >> 23;
+            U32 below = mantissa_bits + 127 - leading;
+            U32 magnitude = ((steps << below) + ((binning.floor - 1 - below) << mantissa_bits)) & (U32)((I32)steps > 0);
+            I32 escaped = symbol == 255;
+            store(words + at, (U8)((magnitude | (negative & (1u << sign_at))) & ~(U32)escaped));
+            bits[v] = choose32(escaped, splat32(sign_at + 1), choose32(steps == 0, splat32(sign_at), below));
+        }
+        store(raw_bits + i, narrow_words(bits));
+    }
+    return i;
+}

@@ -1,0 +1,185 @@
+"""Element types, under one name for NumPy, torch and safetensors."""
+
+import enum
+import json
+import math
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from hans.core.errors import ParameterError, UnsupportedFormatError
+
+
+class Kind(enum.IntEnum):
+    OPAQUE = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+DESCRIBED = 255  # the code of a dtype that is stored as text
+
+
+@dataclass(frozen=True, slots=True)
+class DType:
+    """An element is `itemsize` bytes, made of words of `width` bytes: a complex number has two."""
+
+    name: str
+    code: int = field(compare=False)
+    numpy: np.dtype[Any] = field(compare=False)
+    itemsize: int
+    width: int
+    kind: Kind
+    mantissa_bits: int = 0
+    big_endian: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def _builtin(code: int, name: str, kind: Kind, mantissa_bits: int = 0, stand_in: Any = None) -> DType:
+    numpy = np.dtype(stand_in or getattr(ml_dtypes, name, name))
+    width = numpy.itemsize // 2 if name.startswith("complex") else numpy.itemsize
+    return DType(name, code, numpy, numpy.itemsize, width, kind, mantissa_bits)
+
+
+# Codes are part of the stored format. NumPy lacks the types with a stand-in.
+_BUILTINS = [
+    _builtin(0, "bool", Kind.OPAQUE),
+    _builtin(1, "uint8", Kind.INTEGER),
+    _builtin(2, "int8", Kind.INTEGER),
+    _builtin(3, "uint16", Kind.INTEGER),
+    _builtin(4, "int16", Kind.INTEGER),
+    _builtin(5, "uint32", Kind.INTEGER),
+    _builtin(6, "int32", Kind.INTEGER),
+    _builtin(7, "uint64", Kind.INTEGER),
+    _builtin(8, "int64", Kind.INTEGER),
+    _builtin(9, "float16", Kind.FLOAT, 10),
+    _builtin(10, "bfloat16", Kind.FLOAT, 7),
+    _builtin(11, "float32", Kind.FLOAT, 23),
+    _builtin(12, "float64", Kind.FLOAT, 52),
+    _builtin(13, "complex32", Kind.FLOAT, 10, stand_in=[("real", "f2"), ("imag", "f2")]),
+    _builtin(14, "complex64", Kind.FLOAT, 23),
+    _builtin(15, "complex128", Kind.FLOAT, 52),
+    _builtin(16, "float8_e4m3fn", Kind.FLOAT, 3),
+    _builtin(17, "float8_e4m3fnuz", Kind.FLOAT, 3),
+    _builtin(18, "float8_e4m3b11fnuz", Kind.FLOAT, 3),
+    _builtin(19, "float8_e4m3", Kind.FLOAT, 3),
+    _builtin(20, "float8_e5m2", Kind.FLOAT, 2),
+    _builtin(21, "float8_e5m2fnuz", Kind.FLOAT, 2),
+    _builtin(22, "float8_e3m4", Kind.FLOAT, 4),
+    _builtin(23, "float8_e8m0fnu", Kind.OPAQUE),
+    _builtin(24, "float6_e2m3fn", Kind.OPAQUE),
+    _builtin(25, "float6_e3m2fn", Kind.OPAQUE),
+    _builtin(26, "float4_e2m1fn", Kind.OPAQUE),
+    _builtin(27, "float4_e2m1fn_x2", Kind.OPAQUE, stand_in="uint8"),
+    _builtin(28, "int4", Kind.OPAQUE),
+    _builtin(29, "uint4", Kind.OPAQUE),
+    _builtin(30, "int2", Kind.OPAQUE),
+    _builtin(31, "uint2", Kind.OPAQUE),
+]
+BY_CODE = {dtype.code: dtype for dtype in _BUILTINS}
+BY_NAME = {dtype.name: dtype for dtype in _BUILTINS}
+BY_NUMPY = {dtype.numpy: dtype for dtype in _BUILTINS if dtype.numpy.name == dtype.name}
+
+UINT8, INT32 = BY_NAME["uint8"], BY_NAME["int32"]
+FLOAT16, BFLOAT16, FLOAT32 = BY_NAME["float16"], BY_NAME["bfloat16"], BY_NAME["float32"]
+
+SAFETENSORS_NAMES = {
+    "BOOL": "bool",
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
+    # Four values share three bytes, which no array library can index.
+    "F6_E2M3": "uint8",
+    "F6_E3M2": "uint8",
+}
+
+
+def from_numpy(numpy: np.dtype[Any]) -> DType:
+    return BY_NUMPY.get(numpy) or _described(numpy)
+
+
+def from_label(label: object) -> DType:
+    """The dtype meant by a name, a safetensors name, or a NumPy or torch dtype."""
+    if isinstance(label, DType):
+        return label
+    name = str(label).removeprefix("torch.")
+    if known := BY_NAME.get(SAFETENSORS_NAMES.get(name, name)):
+        return known
+    try:
+        numpy = np.dtype(label)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        raise ParameterError(f"dtype {label!r} is not one that hans knows") from None
+    return from_numpy(numpy)
+
+
+def to_text(dtype: DType) -> bytes:
+    return json.dumps(_describe(dtype.numpy), separators=(",", ":")).encode()
+
+
+def from_text(text: bytes) -> DType:
+    try:
+        return from_numpy(_rebuild(json.loads(text)))
+    except (TypeError, ValueError, KeyError, OverflowError, RecursionError, SyntaxError) as error:
+        raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
+
+
+@lru_cache(maxsize=256)
+def _described(numpy: np.dtype[Any]) -> DType:
+    if numpy.hasobject:
+        raise ParameterError(f"dtype {numpy} holds references to objects, not data")
+    if numpy.byteorder == ">" and (native := BY_NUMPY.get(numpy.newbyteorder("<"))):
+        return replace(native, name=f">{native}", code=DESCRIBED, numpy=numpy, big_endian=True)
+    try:
+        can_rebuild = _rebuild(_describe(numpy)) == numpy
+    except (TypeError, ValueError):
+        can_rebuild = False
+    if not can_rebuild:
+        raise ParameterError(f"dtype {numpy} cannot be stored; view the array as bytes")
+    kind = Kind.INTEGER if numpy.kind in "mM" else Kind.OPAQUE
+    width = {"U": 4, "S": 1}.get(numpy.kind) or math.gcd(numpy.itemsize, 8)
+    return DType(str(numpy), DESCRIBED, numpy, numpy.itemsize, width, kind, 0, numpy.byteorder == ">")
+
+
+def _describe(numpy: np.dtype[Any]) -> Any:
+    if numpy.subdtype:
+        return [_describe(numpy.subdtype[0]), numpy.subdtype[1]]
+    if numpy.names is not None and numpy.fields is not None:
+        fields = [numpy.fields[name] for name in numpy.names]
+        return {
+            "names": numpy.names,
+            "formats": [_describe(entry[0]) for entry in fields],
+            "offsets": [entry[1] for entry in fields],
+            "titles": [entry[2] if len(entry) > 2 else None for entry in fields],
+            "itemsize": numpy.itemsize,
+        }
+    if numpy.type.__module__.startswith("ml_dtypes"):
+        return (">" if numpy.byteorder == ">" else "<") + numpy.type.__name__
+    return numpy.str
+
+
+def _rebuild(description: Any) -> np.dtype[Any]:
+    numpy: np.dtype[Any]
+    if isinstance(description, list):
+        item, shape = description
+        numpy = np.dtype((_rebuild(item), tuple(shape)))
+    elif isinstance(description, dict):
+        formats = [_rebuild(item) for item in description["formats"]]
+        numpy = np.dtype({**description, "formats": formats})  # type: ignore[call-overload]
+    elif isinstance(extension := getattr(ml_dtypes, description[1:], None), type):
+        numpy = np.dtype(extension)
+        numpy = numpy.newbyteorder(">") if description[0] == ">" else numpy
+    else:
+        numpy = np.dtype(description)
+    return numpy

@@ -1,0 +1,233 @@
+"""The one pool of worker threads.
+
+A call may last only a hundred microseconds, about what waking a thread costs. So the caller works too,
+never waits for a worker to arrive, and workers spin briefly before they sleep. The pool serves one job
+at a time; whoever finds it taken works alone.
+"""
+
+import operator
+import os
+import threading
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport usleep
+
+from hans.core.cpus import available_cpus
+from hans.core.errors import ParameterError
+
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+    ctypedef struct pthread_cond_t:
+        pass
+    int pthread_mutex_init(pthread_mutex_t*, void*)
+    int pthread_mutex_lock(pthread_mutex_t*)
+    int pthread_mutex_unlock(pthread_mutex_t*)
+    int pthread_cond_init(pthread_cond_t*, void*)
+    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
+    int pthread_cond_signal(pthread_cond_t*)
+
+cdef extern from "<sched.h>" nogil:
+    """
+    #define atomic_get(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
+    #define atomic_swap(p, value) __atomic_exchange_n(p, value, __ATOMIC_SEQ_CST)
+    #define atomic_add(p, value) __atomic_fetch_add(p, value, __ATOMIC_SEQ_CST)
+    #define atomic_replace(p, old, value) __sync_bool_compare_and_swap(p, old, value)
+    #if defined(__x86_64__)
+    #define relax() __builtin_ia32_pause()
+    #else
+    #define relax() __asm__ volatile("" ::: "memory")
+    #endif
+    """
+    int sched_yield()
+    Py_ssize_t atomic_get(Py_ssize_t*)
+    Py_ssize_t atomic_swap(Py_ssize_t*, Py_ssize_t)
+    Py_ssize_t atomic_add(Py_ssize_t*, Py_ssize_t)
+    bint atomic_replace(Py_ssize_t*, Py_ssize_t, Py_ssize_t)
+    void relax()
+
+cdef enum:
+    MAX_THREADS = 256
+    SPIN_MICROSECONDS = 200
+    NAP_AFTER_MICROSECONDS = 2000
+    SIGNAL_MICROSECONDS = 50000
+
+cdef struct Job:
+    Task task
+    void* context
+    Py_ssize_t count, next_index, stopped
+    Outcome outcome
+
+cdef struct Pool:
+    Job* job
+    Py_ssize_t open_seats, seats_left_again, sleepers, workers
+    pthread_mutex_t mutex
+    pthread_cond_t wake
+
+cdef Pool pool
+
+
+def _reset():
+    """Start with no workers, as a forked child must."""
+    memset(&pool, 0, sizeof(pool))
+    pthread_mutex_init(&pool.mutex, NULL)
+    pthread_cond_init(&pool.wake, NULL)
+
+
+_reset()
+os.register_at_fork(after_in_child=_reset)
+
+
+cdef int64_t microseconds() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return <int64_t>now.tv_sec * 1000000 + now.tv_nsec // 1000
+
+
+cdef void wait_for_turn(Py_ssize_t* turn, Py_ssize_t index) noexcept nogil:
+    cdef int64_t since = 0
+    cdef int spins = 0
+    while atomic_get(turn) != index:
+        if spins < 256:
+            spins += 1
+            relax()
+        elif not since:
+            since = microseconds()
+        elif microseconds() - since < NAP_AFTER_MICROSECONDS:
+            sched_yield()
+        else:
+            usleep(100)
+
+
+cdef void pass_turn(Py_ssize_t* turn) noexcept nogil:
+    atomic_add(turn, 1)
+
+
+cdef bint run_next(Job* job, int seat) noexcept nogil:
+    if atomic_get(&job.stopped):
+        return False
+    cdef Py_ssize_t index = atomic_add(&job.next_index, 1)
+    if index >= job.count:
+        return False
+    cdef int status = job.task(job.context, index, seat)
+    if status:
+        atomic_swap(&job.stopped, 1)
+        pthread_mutex_lock(&pool.mutex)
+        if not job.outcome.status or index < job.outcome.index:
+            job.outcome.status, job.outcome.index = status, index
+        pthread_mutex_unlock(&pool.mutex)
+    return True
+
+
+cdef int take_seat() noexcept nogil:
+    cdef int64_t since = microseconds()
+    cdef Py_ssize_t seat
+    cdef int spins = 0
+    while True:
+        seat = atomic_get(&pool.open_seats)
+        if seat and atomic_replace(&pool.open_seats, seat, seat - 1):
+            return seat
+        spins = (spins + 1) % 64
+        if spins:
+            relax()
+        elif microseconds() - since < SPIN_MICROSECONDS:
+            sched_yield()
+        else:
+            pthread_mutex_lock(&pool.mutex)
+            atomic_add(&pool.sleepers, 1)
+            if not atomic_get(&pool.open_seats):
+                pthread_cond_wait(&pool.wake, &pool.mutex)
+            atomic_add(&pool.sleepers, -1)
+            pthread_mutex_unlock(&pool.mutex)
+            since = microseconds()
+
+
+def _serve():
+    cdef int seat
+    with nogil:
+        while True:
+            seat = take_seat()
+            while run_next(pool.job, seat):
+                pass
+            pass_turn(&pool.seats_left_again)
+
+
+cdef int hire(int wanted) except -1:
+    # Python threads, so that a task which needs the GIL keeps its thread state.
+    while pool.workers < wanted:
+        try:
+            threading.Thread(target=_serve, name=f"hans-{pool.workers}", daemon=True).start()
+        except RuntimeError:  # out of threads, or shutting down: do with fewer
+            break
+        pool.workers += 1
+    return 0
+
+
+cdef void open_seats(int seats) noexcept nogil:
+    pool.seats_left_again = 0
+    atomic_swap(&pool.open_seats, seats)
+    if atomic_get(&pool.sleepers):
+        pthread_mutex_lock(&pool.mutex)
+        for _ in range(seats):
+            pthread_cond_signal(&pool.wake)
+        pthread_mutex_unlock(&pool.mutex)
+
+
+cdef int run_parallel(Task task, void* context, Py_ssize_t count, int threads, Outcome* outcome) except -1:
+    cdef Job job = Job(task, context, count, 0, 0, Outcome(0, 0))
+    cdef int seats = min(threads, count) - 1
+    cdef int64_t checked = microseconds()
+    if seats > 0:
+        hire(seats)
+    if seats > 0 and pool.job == NULL:  # the GIL guards pool.job
+        pool.job = &job
+    else:
+        seats = 0
+    with nogil:
+        if seats:
+            open_seats(seats)
+        try:
+            while run_next(&job, 0):
+                if microseconds() - checked > SIGNAL_MICROSECONDS:
+                    with gil:
+                        PyErr_CheckSignals()
+                    checked = microseconds()
+        finally:
+            atomic_swap(&job.stopped, 1)
+            if seats:
+                wait_for_turn(&pool.seats_left_again, seats - atomic_swap(&pool.open_seats, 0))
+                pool.job = NULL
+    outcome[0] = job.outcome
+    return 0
+
+
+cpdef int thread_count(object threads, Py_ssize_t tasks) except -1:
+    """How many threads to give `tasks` tasks. None stands for every available processor."""
+    if threads is None:
+        threads = available_cpus() if tasks > 1 else 1
+    elif isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
+        raise ParameterError(f"threads must be a positive integer or None, not {threads!r}")
+    return max(1, min(operator.index(threads), tasks, <int>MAX_THREADS))
+
+
+cdef int call_python(void* context, Py_ssize_t index, int seat) noexcept with gil:
+    function, errors = <tuple>context
+    try:
+        function(index, seat)
+    except BaseException as error:
+        errors[index] = error
+        return 1
+    return 0
+
+
+def run_tasks(function, Py_ssize_t count, threads=None):
+    """Call `function(index, seat)` for each index below `count`, and raise the first one's error."""
+    cdef Outcome outcome
+    cdef tuple context = (function, {})
+    run_parallel(call_python, <void*>context, count, thread_count(threads, count), &outcome)
+    if outcome.status:
+        raise context[1].pop(outcome.index)

@@ -1,0 +1,268 @@
+"""The one view of a tensor that every kernel takes. Making one copies nothing."""
+
+import sys
+
+import numpy as np
+
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release, PyObject_CheckBuffer
+from cpython.buffer cimport PyObject_GetBuffer
+from libc.string cimport memcpy, strcmp
+
+from hans.core.memory cimport advise_huge_pages
+
+from hans.core.dlpack import describe_dlpack
+from hans.core.dtypes import BY_NUMPY, UINT8, from_numpy
+from hans.core.errors import ParameterError, missing
+from hans.core.torch_tensors import describe_torch
+
+cdef object ndarray = np.ndarray
+
+cdef enum:
+    TILE_ROWS = 32
+
+
+cdef class TensorView:
+    """Pointer, dtype, shape and byte strides, with the owner that keeps the memory alive.
+
+    `framework` is "np", "pt", or "bytes" for memory without a dtype of its own.
+    """
+
+    def __dealloc__(self):
+        if self.holds_buffer:
+            PyBuffer_Release(&self.buffer)
+
+    cdef int describe(self, size_t address, object dtype, tuple shape, tuple strides) except -1:
+        cdef Layout* layout = &self.layout
+        cdef Py_ssize_t length, stride, itemsize = dtype.itemsize
+        if len(shape) > MAX_RANK:
+            raise ParameterError(f"a tensor may have {<int>MAX_RANK} dimensions, not {len(shape)}")
+        self.dtype, self.shape, self.strides, self.location = dtype, shape, strides, "cpu"
+        self.size = 1
+        layout.data, layout.rank, layout.run = <uint8_t*>address, 0, itemsize
+        for axis in range(len(shape)):
+            length, stride = shape[axis], strides[axis]
+            self.size *= length
+            if length == 1:
+                continue
+            if layout.rank and layout.strides[layout.rank - 1] == length * stride:
+                layout.rank -= 1
+                length *= layout.shape[layout.rank]
+            layout.shape[layout.rank], layout.strides[layout.rank] = length, stride
+            layout.rank += 1
+        self.nbytes = layout.nbytes = self.size * itemsize
+        if layout.rank and layout.strides[layout.rank - 1] == itemsize:
+            layout.rank -= 1
+            layout.run *= layout.shape[layout.rank]
+        if not self.nbytes:
+            layout.rank = layout.run = 0
+        return 0
+
+    @property
+    def address(self):
+        return <size_t>self.layout.data
+
+    @property
+    def contiguous(self):
+        return self.layout.rank == 0
+
+    cdef (size_t, size_t) extent(self) noexcept:
+        cdef size_t start = <size_t>self.layout.data, end = start + self.layout.run
+        cdef Py_ssize_t reach
+        for axis in range(self.layout.rank):
+            reach = (self.layout.shape[axis] - 1) * self.layout.strides[axis]
+            start += min(reach, 0)
+            end += max(reach, 0)
+        return start, end
+
+    cpdef bint overlaps(self, TensorView other) noexcept:
+        """Whether the two address ranges meet."""
+        cdef (size_t, size_t) mine = self.extent(), theirs = other.extent()
+        return max(mine[0], theirs[0]) < min(mine[1], theirs[1])
+
+    def array(self):
+        """The same memory as a NumPy array, which keeps it alive."""
+        if not self.nbytes:
+            return np.empty(self.shape, self.dtype.numpy)
+        return np.asarray(self).view(self.dtype.numpy)
+
+    @property
+    def __array_interface__(self):
+        return {
+            "version": 3,
+            "data": (self.address, not self.writable),
+            "typestr": f"|V{self.dtype.itemsize}",
+            "shape": self.shape,
+            "strides": self.strides,
+        }
+
+    def read(self, Py_ssize_t offset, Py_ssize_t size):
+        """A copy of up to `size` of the tensor's bytes, in row-major order."""
+        offset = min(max(offset, 0), self.nbytes)
+        size = min(max(size, 0), self.nbytes - offset)
+        cdef bytearray scratch = bytearray(size)
+        return (<const char*>read_bytes(&self.layout, offset, size, scratch))[:size]
+
+    def advise_huge_pages(self):
+        advise_huge_pages(self.layout.data, self.layout.run)
+
+
+cdef TensorView buffer_view(object owner, object dtype):
+    cdef TensorView view = TensorView.__new__(TensorView)
+    cdef Py_buffer* buffer = &view.buffer
+    # NumPy can export any dtype, as long as no format string is asked for.
+    PyObject_GetBuffer(owner, buffer, PyBUF_RECORDS_RO if dtype is None else PyBUF_STRIDES)
+    view.holds_buffer = True
+    view.owner, view.writable = owner, not buffer.readonly
+    view.framework = "bytes" if dtype is None else "np"
+    if dtype is None and (
+        buffer.ndim != 1 or buffer.strides == NULL or (buffer.format and strcmp(buffer.format, b"B"))
+    ):
+        array = np.asarray(memoryview(owner))
+        return buffer_view(array, from_numpy(array.dtype))
+    view.describe(
+        <size_t>buffer.buf,
+        UINT8 if dtype is None else dtype,
+        tuple([buffer.shape[axis] for axis in range(buffer.ndim)]),
+        tuple([buffer.strides[axis] for axis in range(buffer.ndim)]),
+    )
+    return view
+
+
+cdef TensorView described_view(str framework, tuple description):
+    cdef TensorView view = TensorView.__new__(TensorView)
+    address, dtype, shape, strides, view.owner, view.writable = description
+    view.framework = framework
+    view.describe(address, dtype, shape, strides)
+    return view
+
+
+cpdef TensorView view_of(object tensor, str name):
+    """View an array, a torch tensor, a DLPack exporter or a buffer. `name` is used in errors."""
+    if type(tensor) is ndarray:
+        numpy_dtype = tensor.dtype
+        return buffer_view(tensor, BY_NUMPY.get(numpy_dtype) or from_numpy(numpy_dtype))
+    if type(tensor) is bytes:
+        return buffer_view(tensor, None)
+    if isinstance(tensor, TensorView):
+        return tensor
+    if tensor is None:
+        raise missing(name)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(tensor, torch.Tensor):
+        return described_view("pt", describe_torch(tensor, name))
+    if isinstance(tensor, (ndarray, np.generic)):
+        if hasattr(tensor, "mask") and hasattr(tensor, "filled"):
+            raise ParameterError(f"{name} is a masked array, whose mask would be lost: pass its parts")
+        return buffer_view(np.asarray(tensor), from_numpy(tensor.dtype))
+    if hasattr(tensor, "__dlpack__"):
+        return described_view("np", describe_dlpack(tensor, name))
+    if PyObject_CheckBuffer(tensor):
+        try:
+            return buffer_view(tensor, None)
+        except (BufferError, ValueError) as error:
+            raise ParameterError(f"{name} cannot be read: {error}") from error
+    raise ParameterError(
+        f"{name} must be an array, a tensor or a bytes-like object, not {type(tensor).__name__}"
+    )
+
+
+cpdef TensorView writable_view_of(object tensor, str name):
+    cdef TensorView view = view_of(tensor, name)
+    cdef Layout* layout = &view.layout
+    cdef Py_ssize_t covered = layout.run
+    if not view.writable or isinstance(tensor, np.generic):
+        raise ParameterError(f"{name} is read-only")
+    if layout.rank:
+        axes = [(abs(layout.strides[axis]), layout.shape[axis]) for axis in range(layout.rank)]
+        for stride, length in sorted(axes):
+            if stride < covered:
+                raise ParameterError(f"{name} has elements that share memory, as a broadcast view does")
+            covered += stride * (length - 1)
+    return view
+
+
+cdef Layout contiguous_layout(uint8_t* data, Py_ssize_t nbytes) noexcept nogil:
+    cdef Layout layout
+    layout.data, layout.nbytes, layout.run, layout.rank = data, nbytes, nbytes, 0
+    return layout
+
+
+cdef inline void copy_sized(
+    uint8_t* to, Py_ssize_t to_step, const uint8_t* source, Py_ssize_t step, Py_ssize_t count, size_t size
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        memcpy(to + i * to_step, source + i * step, size)
+
+
+cdef void copy_runs(
+    uint8_t* strided, Py_ssize_t stride, uint8_t* flat, Py_ssize_t step, Py_ssize_t count, size_t run,
+    bint gather
+) noexcept nogil:
+    if not gather:
+        strided, stride, flat, step = flat, step, strided, stride
+    # With a constant size, each copy is one instruction.
+    if run == 1:
+        copy_sized(flat, step, strided, stride, count, 1)
+    elif run == 2:
+        copy_sized(flat, step, strided, stride, count, 2)
+    elif run == 4:
+        copy_sized(flat, step, strided, stride, count, 4)
+    elif run == 8:
+        copy_sized(flat, step, strided, stride, count, 8)
+    else:
+        copy_sized(flat, step, strided, stride, count, run)
+
+
+cdef void transfer(
+    const Layout* layout, Py_ssize_t offset, Py_ssize_t size, uint8_t* flat, bint gather
+) noexcept nogil:
+    cdef int axis, last = layout.rank - 1
+    cdef Py_ssize_t run = layout.run, columns = layout.shape[last], stride = layout.strides[last]
+    cdef Py_ssize_t index, within, column, rows, moved
+    cdef bint transposed = last > 0 and layout.strides[last - 1] == run
+    cdef uint8_t* strided
+    while size:
+        index, within = offset // run, offset % run
+        column = index % columns
+        rows = layout.shape[last - 1] - index // columns % layout.shape[last - 1] if transposed else 0
+        strided = layout.data + within
+        for axis in range(last, -1, -1):
+            strided += index % layout.shape[axis] * layout.strides[axis]
+            index //= layout.shape[axis]
+        rows = min(rows, size // (columns * run), TILE_ROWS)
+        if within or size < run:
+            moved = min(size, run - within)
+            copy_runs(strided, 0, flat, 0, 1, moved, gather)
+        elif column == 0 and rows > 1:  # several rows at once use each cache line fully
+            moved = rows * columns * run
+            for column in range(columns):
+                copy_runs(
+                    strided + column * stride, run, flat + column * run, columns * run, rows, run, gather
+                )
+        else:
+            moved = min(columns - column, size // run) * run
+            copy_runs(strided, stride, flat, run, moved // run, run, gather)
+        offset, flat, size = offset + moved, flat + moved, size - moved
+
+
+cdef const uint8_t* read_bytes(
+    const Layout* layout, Py_ssize_t offset, Py_ssize_t size, uint8_t* scratch
+) noexcept nogil:
+    if layout.rank == 0:
+        return layout.data + offset
+    transfer(layout, offset, size, scratch, True)
+    return scratch
+
+
+cdef uint8_t* place_for(const Layout* layout, Py_ssize_t offset, uint8_t* scratch) noexcept nogil:
+    return scratch if layout.rank else layout.data + offset
+
+
+cdef void write_bytes(
+    const Layout* layout, Py_ssize_t offset, Py_ssize_t size, const uint8_t* source
+) noexcept nogil:
+    if layout.rank:
+        transfer(layout, offset, size, <uint8_t*>source, False)
+    elif size and source != layout.data + offset:
+        memcpy(layout.data + offset, source, size)

@@ -1,0 +1,32 @@
+"""Builds every .pyx file as an extension module. Metadata is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SIMD = Path("hans/codec/simd")
+JOBS = os.cpu_count() or 1
+# No -march: instruction sets are chosen at run time. Kernels read the same bytes as several types.
+FLAGS = ["-O3", "-g0", "-fno-strict-aliasing", "-Wno-sign-compare", *os.environ.get("HANS_CFLAGS", "").split()]
+DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
+
+
+def extension(source: Path) -> Extension:
+    owns_vector_loops = source.stem == "_simd"
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(path) for path in (source, *(sorted(SIMD.glob("*.c")) if owns_vector_loops else ()))],
+        depends=[str(path) for path in SIMD.glob("*.h" if owns_vector_loops else "kernels.h")],
+        include_dirs=[str(SIMD)],
+        extra_compile_args=FLAGS,
+    )
+
+
+if __name__ == "__main__":
+    extensions = [extension(source) for source in sorted(Path("hans").rglob("*.pyx"))]
+    setup(
+        ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+        options={"build_ext": {"parallel": JOBS}},
+    )
