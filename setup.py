@@ -8,8 +8,9 @@ from setuptools import Extension, setup
 
 SIMD = Path("hans/codec/simd")
 JOBS = os.cpu_count() or 1
+QUIET = ["-Wno-sign-compare", "-Wno-uninitialized", "-Wno-unused-function"]  # noise in generated code
 # No -march: instruction sets are chosen at run time. Kernels read the same bytes as several types.
-FLAGS = ["-O3", "-g0", "-fno-strict-aliasing", "-Wno-sign-compare", *os.environ.get("HANS_CFLAGS", "").split()]
+FLAGS = ["-O3", "-g0", "-fno-strict-aliasing", *QUIET, *os.environ.get("HANS_CFLAGS", "").split()]
 DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
 
 

@@ -31,8 +31,6 @@ cdef struct Writer:
     Pieces pieces
     bint thorough  # level "small"
     bint failed  # zstd ran out of memory
-    const uint8_t* upcoming  # the input that this thread is likely to read next
-    size_t upcoming_size
 
 # Once `ok` is false it stays so, and reads give zeros.
 cdef struct Reader:

@@ -13,7 +13,6 @@ from hans.codec._buffers cimport BLOCK, bit_length, ceil_div, emit, load_word, p
 from hans.codec._buffers cimport sample_position, store_word, take, take_varint, take_word
 from hans.codec._checksum cimport crc32c
 from hans.codec._histogram cimport ONE_BIT, Histogram, count_all, entropy
-from hans.codec._planes cimport fetch_while_decoding
 from hans.codec._simd cimport Binning, vector
 from hans.codec._stream cimport Source, ended_cleanly, next_block, open_stream, write_stream
 
@@ -185,7 +184,6 @@ cdef bint read_delta(Reader* reader, Arena* arena, const Target* target, const u
         and open_stream(&source, reader, arena, target.n, 1)
     ):
         return False
-    fetch_while_decoding(&source, target, NULL, 0)
     while start < target.n:
         n, words = min(target.n - start, BLOCK), target.words + start * width
         symbols = next_block(&source, NULL, n)

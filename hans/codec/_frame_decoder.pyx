@@ -9,7 +9,7 @@ from hans.codec._frame cimport HAS_BASE, IS_BYTES, entry_size
 from hans.codec._header cimport Description, raise_for
 from hans.codec._segment cimport SEGMENT_OVERHEAD, WRONG_BASE
 from hans.codec._segment_decoder cimport decode_segment
-from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, return_scratch
+from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
 from hans.core.view cimport Layout, TensorView, contiguous_layout, place_for, read_bytes, write_bytes
 
@@ -27,6 +27,7 @@ cdef struct Job:
     const Layout* base
     size_t payload_start, segment_size
     uint8_t* scratch
+    bint is_fresh
 
 
 cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
@@ -42,6 +43,8 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
         if crc32c(0, base, size) != job.segments[index].base_crc:
             return WRONG_BASE
     cdef uint8_t* data = place_for(job.target, offset, reserve(&arena, size))
+    if job.is_fresh:
+        populate(data, size)
     cdef int status = decode_segment(&reader, &arena, base, data, size)
     if not status:
         write_bytes(job.target, offset, size, data)
@@ -139,7 +142,8 @@ cdef class Frame(Description):
         cdef int seats = thread_count(threads, count)
         cdef Scratch scratch = borrow_scratch(<size_t>seats * SCRATCH_SIZE)
         cdef Job job = Job(
-            self.segments + first, &payload.layout, target, NULL, payload_start, self.segment_size, scratch.data
+            self.segments + first, &payload.layout, target, NULL, payload_start, self.segment_size, scratch.data,
+            target.rank == 0 and is_untouched(target.data, target.nbytes)
         )
         if base is not None:
             job.base = &base.layout

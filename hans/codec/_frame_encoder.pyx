@@ -1,15 +1,17 @@
 """Cuts a tensor into segments, codes them on the pool, and joins them into a frame."""
 
 from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
 
 from hans.codec._buffers cimport MAX_SEGMENT, SCRATCH_SIZE, Writer, ceil_div, flatten, put_varint, reserve
-from hans.codec._buffers cimport store_word
+from hans.codec._buffers cimport Pieces, store_word
 from hans.codec._checksum cimport crc32c
 from hans.codec._frame cimport HAS_BASE, IS_BYTES, entry_size
 from hans.codec._header cimport description_bound, put_description, raise_for, text_of
 from hans.codec._segment cimport OK, OUT_OF_MEMORY, SEGMENT_OVERHEAD
 from hans.codec._segment_encoder cimport Hints, encode_segment
-from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, return_scratch
+from hans.codec._simd cimport vector
+from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
 from hans.core.pool cimport Outcome, pass_turn, run_parallel, thread_count, wait_for_turn
 from hans.core.view cimport Layout, TensorView, read_bytes
 
@@ -20,6 +22,7 @@ cdef enum:
     MIN_COLUMNS = 16
     MIN_MATRIX = 48 * 1024  # bytes; from here on, a matrix in a stack is worth its own scales
     MIN_SHARED = 128 * 1024  # bytes; from here on, two threads are better than one
+    MIN_UNCACHED = 512 * 1024  # bytes; from here on, the frame would not stay in L2 anyway
     GRAIN = 1024  # bytes; segments that hold no whole rows are multiples of this
 
 cdef object FLOAT = Kind.FLOAT, INTEGER = Kind.INTEGER
@@ -28,8 +31,8 @@ cdef struct Job:
     const Layout* source
     const Layout* base
     Hints hints
-    bint thorough
-    size_t segment_size, threads
+    bint thorough, is_fresh
+    size_t segment_size
     uint8_t* scratch
     uint8_t* directory
     uint8_t* end
@@ -56,17 +59,28 @@ cdef size_t cut(size_t nbytes, tuple shape, size_t itemsize, Job* job) except 0:
     return min(ceil_div(ceil_div(nbytes, unit), count), MAX_SEGMENT // unit) * unit
 
 
+cdef void flatten_past_cache(const Pieces* pieces, uint8_t* to) noexcept nogil:
+    cdef size_t size, done
+    cdef int i
+    for i in range(pieces.count):
+        size, done = pieces.sizes[i], 0
+        if vector and size > 4096:
+            done = (0 - <size_t>to) % 64
+            memcpy(to, pieces.data[i], done)
+            done += vector.copy_past_cache(to + done, pieces.data[i] + done, size - done)
+        memcpy(to + done, pieces.data[i] + done, size - done)
+        to += size
+
+
 cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef size_t nbytes = job.source.nbytes, offset = index * job.segment_size
-    cdef size_t size = min(job.segment_size, nbytes - offset), later = offset + job.threads * job.segment_size
+    cdef size_t size = min(job.segment_size, nbytes - offset)
     cdef uint8_t* entry = job.directory + index * entry_size(job.base != NULL)
     cdef const uint8_t* base = NULL
     cdef Writer writer
     writer.arena.next = job.scratch + <size_t>seat * SCRATCH_SIZE
-    writer.thorough, writer.failed, writer.upcoming, writer.upcoming_size = job.thorough, False, NULL, 0
-    if job.source.rank == 0 and later < nbytes:
-        writer.upcoming, writer.upcoming_size = job.source.data + later, job.segment_size
+    writer.thorough, writer.failed = job.thorough, False
     if job.base:
         base = read_bytes(job.base, offset, size, reserve(&writer.arena, size))
         store_word(entry + 4, 4, crc32c(0, base, size))
@@ -78,7 +92,12 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef uint8_t* to = job.end
     job.end += writer.pieces.size
     pass_turn(&job.turn)
-    flatten(&writer.pieces, to)
+    if job.is_fresh:
+        populate(to, writer.pieces.size)
+    if job.is_fresh or nbytes < MIN_UNCACHED:
+        flatten(&writer.pieces, to)
+    else:
+        flatten_past_cache(&writer.pieces, to)
     return OUT_OF_MEMORY if writer.failed else OK
 
 
@@ -99,7 +118,7 @@ def encode_frame(
     assert not job.hints.columns or source.nbytes % (job.hints.columns * job.hints.width) == 0
     cdef size_t count = ceil_div(source.nbytes, job.segment_size)
     cdef size_t directory_size = count * entry_size(base is not None)
-    job.threads = thread_count(threads, count)
+    cdef size_t seats = thread_count(threads, count)
 
     cdef bytes dtype_text = text_of(source.dtype)
     cdef BytesBuilder frame = BytesBuilder(
@@ -112,10 +131,10 @@ def encode_frame(
         job.segment_size,
     )
     cdef uint8_t* directory_end = job.directory + directory_size
-    job.end = directory_end + 4
-    cdef Scratch scratch = borrow_scratch(job.threads * SCRATCH_SIZE)
+    job.end, job.is_fresh = directory_end + 4, is_untouched(frame.data, source.nbytes)
+    cdef Scratch scratch = borrow_scratch(seats * SCRATCH_SIZE)
     job.scratch = scratch.data
-    run_parallel(encode_task, &job, count, job.threads, &outcome)
+    run_parallel(encode_task, &job, count, seats, &outcome)
     return_scratch(scratch)
     raise_for(outcome, count, "the frame")
     store_word(directory_end, 4, crc32c(0, frame.data, directory_end - frame.data))

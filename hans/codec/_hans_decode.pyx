@@ -3,14 +3,14 @@
 from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memmove
 
-from hans.codec._buffers cimport BLOCK, MAX_SEGMENT, Arena, Reader, load_word, reserve, take_word
+from hans.codec._buffers cimport MAX_SEGMENT, Arena, Reader, load_word, reserve, take_word
 from hans.codec._checksum cimport crc32c
-from hans.codec._fields cimport join_top
 from hans.codec._header cimport raise_for
-from hans.codec._planes cimport Target, fetch_while_decoding
+from hans.codec._planes cimport join_source, sum_up_to
 from hans.codec._segment cimport MALFORMED, OK, SEGMENT_OVERHEAD, WRONG_CHECKSUM
+from hans.codec._simd cimport Joining
 from hans.codec._slots cimport PROBES, Dealer, Header, Place, deal, new_dealer, take_probes
-from hans.codec._stream cimport Source, ended_cleanly, next_block, open_stream
+from hans.codec._stream cimport Source, ended_cleanly, open_stream
 from hans.core.memory cimport Scratch
 from hans.core.pool cimport Outcome, run_parallel
 from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
@@ -51,28 +51,23 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Arena arena = Arena(job.workspace + <size_t>seat * WORKSPACE)
     cdef size_t start = index * job.segment_values, n = min(job.segment_values, job.n - start)
-    cdef size_t size, done = 0, width = job.width, rest_size = n * (width - 1)
+    cdef size_t width = job.width, rest_size = n * (width - 1)
     cdef Reader reader = open_place(job, &job.places[index], reserve(&arena, job.segment_values + 8))
-    cdef uint32_t crc = 0, expected = take_word(&reader, 4)
-    cdef const uint8_t* rest = read_bytes(job.mantissa, start * (width - 1), rest_size, reserve(&arena, rest_size))
-    cdef Target target = Target(place_for(job.target, start * width, reserve(&arena, n * width)), n, width, &crc)
-    cdef const uint8_t* top
-    cdef Source source
-    if not open_stream(&source, &reader, &arena, n, 1) or reader.next != reader.end:
+    cdef uint32_t expected = take_word(&reader, 4)
+    cdef uint8_t* words = place_for(job.target, start * width, reserve(&arena, n * width))
+    cdef Joining joining
+    cdef Source top
+    joining.width, joining.rotation, joining.is_top, joining.crc, joining.unsummed = width, 1, True, 0, words
+    joining.planes[0] = read_bytes(job.mantissa, start * (width - 1), rest_size, reserve(&arena, rest_size))
+    joining.planes[1] = joining.planes[2] = joining.planes[0]
+    if not (
+        open_stream(&top, &reader, &arena, n, 1) and reader.next == reader.end
+        and join_source(&top, &joining, words, n) and ended_cleanly(&top)
+    ):
         return MALFORMED
-    fetch_while_decoding(&source, &target, rest + BLOCK // 2, rest_size)
-    while done < n:
-        size = min(n - done, BLOCK)
-        top = next_block(&source, NULL, size)
-        if top == NULL:
-            return MALFORMED
-        join_top(top, rest + done * (width - 1), size, width, target.words + done * width)
-        crc = crc32c(crc, target.words + done * width, size * width)
-        done += size
-    if not ended_cleanly(&source):
-        return MALFORMED
-    write_bytes(job.target, start * width, n * width, target.words)
-    return OK if crc == expected else WRONG_CHECKSUM
+    sum_up_to(&joining, words + n * width)
+    write_bytes(job.target, start * width, n * width, words)
+    return OK if joining.crc == expected else WRONG_CHECKSUM
 
 
 cdef int check_companion(TensorView view, str name, size_t size, const uint8_t* probes, bint exact) except -1:

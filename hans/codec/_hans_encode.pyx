@@ -112,14 +112,12 @@ cdef void write_zeros(const Layout* layout, size_t start, size_t end) noexcept n
 cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef size_t step = job.dealer.segment_values, start = index * step, n = min(step, job.n - start)
-    cdef size_t width = job.width, later = start + job.threads * step
+    cdef size_t width = job.width
     cdef Writer writer
     cdef int i
     writer.arena.next = job.workspace + <size_t>seat * WORKSPACE
-    writer.pieces.count = writer.pieces.size = writer.upcoming_size = 0
-    writer.thorough, writer.upcoming = False, NULL
-    if job.source.rank == 0 and later < job.n:
-        writer.upcoming, writer.upcoming_size = job.source.data + later * width, step * width
+    writer.pieces.count = writer.pieces.size = 0
+    writer.thorough = False
     cdef const uint8_t* words = read_bytes(job.source, start * width, n * width, reserve(&writer.arena, n * width))
     cdef uint8_t* rest = place_for(job.mantissa, start * (width - 1), reserve(&writer.arena, n * (width - 1)))
     cdef uint8_t* top = reserve(&writer.arena, n)

@@ -74,14 +74,17 @@ cdef void count_sample(Histogram* histogram, const uint8_t* values, size_t n, si
     """Count `sample` values from all over, in runs of 16, or every value if that is little more."""
     cdef uint32_t tables[4 * TABLE]
     cdef size_t i, at
-    if n <= 2 * sample:
+    cdef bint is_whole = n <= 2 * sample
+    if is_whole and n > 8192:
         count_all(histogram, values, n)
         return
     memset(tables, 0, sizeof(tables))
-    for i in range(sample // 16):
-        at = 16 * sample_position(i, n // 16)
+    for i in range((n if is_whole else sample) // 16):
+        at = 16 * (i if is_whole else sample_position(i, n // 16))
         count_eight(tables, values + at, 4)
         count_eight(tables, values + at + 8, 4)
+    for i in range(n - n % 16 if is_whole else n, n):
+        tables[values[i]] += 1
     add_up(histogram, tables, 4)
 
 

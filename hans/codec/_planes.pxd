@@ -1,9 +1,10 @@
 from libc.stdint cimport uint8_t, uint32_t
 
 from hans.codec._buffers cimport Arena, Reader, Writer
+from hans.codec._simd cimport Joining
 from hans.codec._stream cimport Source
 
-# Where decoded words go. If `crc` is not NULL, it is continued while they are in cache.
+# Where decoded words go. If `crc` is not NULL, it gets their checksum, taken while they are in cache.
 cdef struct Target:
     uint8_t* words
     size_t n
@@ -12,11 +13,11 @@ cdef struct Target:
 
 cdef struct PlaneSources:
     Source sources[8]
-    const uint8_t* blocks[8]
     int count
 
+# If `crc` is not NULL, it is continued over the words.
 cdef void make_planes(
-    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes
+    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes, uint32_t* crc
 ) noexcept nogil
 # Writes nothing, and returns False, if the estimated size is above `limit`.
 cdef bint write_planes(
@@ -24,10 +25,9 @@ cdef bint write_planes(
 ) noexcept nogil
 
 cdef bint open_planes(PlaneSources* planes, int count, Reader* reader, Arena* arena, size_t n) noexcept nogil
-cdef bint next_planes(PlaneSources* planes, size_t n) noexcept nogil
+cdef bint next_planes(PlaneSources* planes, size_t n, Joining* joining) noexcept nogil
 cdef bint planes_ended_cleanly(const PlaneSources* planes) noexcept nogil
-cdef void fetch_while_decoding(
-    Source* source, const Target* target, const uint8_t* other, size_t other_size
-) noexcept nogil
-cdef void deliver(const Target* target, const uint8_t** planes, int rotation, size_t start, size_t n) noexcept nogil
+cdef bint join_source(Source* top, Joining* joining, uint8_t* words, size_t n) noexcept nogil
+cdef void sum_up_to(Joining* joining, const uint8_t* end) noexcept nogil
+cdef void finish_sum(Joining* joining, const Target* target) noexcept nogil
 cdef bint read_planes(Reader* reader, Arena* arena, const Target* target, int rotation) noexcept nogil

@@ -2,23 +2,31 @@
 
 from hans.codec._buffers cimport BLOCK, reserve
 from hans.codec._checksum cimport crc32c
-from hans.codec._fields cimport join_planes, split_planes
+from hans.codec._fields cimport join_planes, join_top, split_planes
 from hans.codec._repeats cimport has_repeats
-from hans.codec._simd cimport Lookahead
-from hans.codec._stream cimport NARROW, WIDE, Plan, ended_cleanly, next_block, open_stream, plan_stream
+from hans.codec._simd cimport vector
+from hans.codec._stream cimport NARROW, RAW, WIDE, Plan, ended_cleanly, next_block, open_stream, plan_stream
 from hans.codec._stream cimport write_planned
 
 
 cdef void make_planes(
-    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes
+    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes, uint32_t* crc
 ) noexcept nogil:
+    cdef uint8_t* rest[8]
+    cdef size_t done = 0
     cdef int k
-    if width == 1 and not rotation:
-        planes[0] = <uint8_t*>words
-        return
     for k in range(width):
         planes[k] = reserve(arena, n)
-    split_planes(words, n, width, rotation, planes)
+    if crc and vector:
+        done = vector.split_and_sum(words, n, width, rotation, planes, crc)
+    if crc:
+        crc[0] = crc32c(crc[0], words + done * width, (n - done) * width)
+    for k in range(width):
+        rest[k] = planes[k] + done
+    if width == 1 and not rotation:
+        planes[0] = <uint8_t*>words
+    else:
+        split_planes(words + done * width, n - done, width, rotation, rest)
 
 
 cdef bint write_planes(
@@ -36,7 +44,7 @@ cdef bint write_planes(
     if total > limit and not try_zstd:
         return False
     if not writer.thorough:  # words repeat only where their least predictable plane does
-        try_zstd = has_repeats(planes[costliest], n, plans[costliest].size, False)
+        try_zstd = has_repeats(planes[costliest], n, plans[costliest].size)
     for k in reversed(range(count)):
         write_planned(writer, &plans[k], planes[k], NULL, n, try_zstd)
     return True
@@ -51,11 +59,11 @@ cdef bint open_planes(PlaneSources* planes, int count, Reader* reader, Arena* ar
     return True
 
 
-cdef bint next_planes(PlaneSources* planes, size_t n) noexcept nogil:
+cdef bint next_planes(PlaneSources* planes, size_t n, Joining* joining) noexcept nogil:
     cdef int k
     for k in range(planes.count):
-        planes.blocks[k] = next_block(&planes.sources[k], NULL, n)
-        if planes.blocks[k] == NULL:
+        joining.planes[k] = next_block(&planes.sources[k], NULL, n)
+        if joining.planes[k] == NULL:
             return False
     return True
 
@@ -68,32 +76,56 @@ cdef bint planes_ended_cleanly(const PlaneSources* planes) noexcept nogil:
     return True
 
 
-cdef void fetch_while_decoding(
-    Source* source, const Target* target, const uint8_t* other, size_t other_size
-) noexcept nogil:
-    """Have a rANS stream fetch the target's memory, and other input, as it goes."""
-    if source.mode == NARROW or source.mode == WIDE:
-        source.decoder.coder.ahead[0] = Lookahead(target.words + BLOCK * target.width // 2, target.width)
-        source.decoder.coder.ahead[1] = Lookahead(other, other_size // target.n)
+cdef bint join_source(Source* top, Joining* joining, uint8_t* words, size_t n) noexcept nogil:
+    """Decode n top bytes, and join them with the others. The checksum lags behind by a few blocks."""
+    cdef const uint8_t* planes[8]
+    cdef int k, width = joining.width
+    cdef size_t size, done = 0
+    if vector and (top.mode == NARROW or top.mode == WIDE):
+        done = vector.decode_words(&top.decoder.coder, words, joining, n)
+    while done < n:
+        size = min(n - done, BLOCK)
+        for k in range(width - 1):
+            planes[k] = joining.planes[k] + done
+        planes[width - 1] = next_block(top, NULL, size)
+        if planes[width - 1] == NULL:
+            return False
+        if joining.is_top:
+            join_top(planes[width - 1], joining.planes[0] + done * (width - 1), size, width, words + done * width)
+        else:
+            join_planes(planes, size, width, joining.rotation, words + done * width)
+        done += size
+        sum_up_to(joining, words + done * width)
+    return True
 
 
-cdef void deliver(const Target* target, const uint8_t** planes, int rotation, size_t start, size_t n) noexcept nogil:
-    cdef uint8_t* words = target.words + start * target.width
-    join_planes(planes, n, target.width, rotation, words)
+cdef void sum_up_to(Joining* joining, const uint8_t* end) noexcept nogil:
+    joining.crc, joining.unsummed = crc32c(joining.crc, joining.unsummed, end - joining.unsummed), end
+
+
+cdef void finish_sum(Joining* joining, const Target* target) noexcept nogil:
     if target.crc:
-        target.crc[0] = crc32c(target.crc[0], words, n * target.width)
+        sum_up_to(joining, target.words + target.n * target.width)
+        target.crc[0] = joining.crc
 
 
 cdef bint read_planes(Reader* reader, Arena* arena, const Target* target, int rotation) noexcept nogil:
-    cdef PlaneSources planes
-    cdef size_t done = 0, n
-    if not open_planes(&planes, target.width, reader, arena, target.n):
+    cdef Source top
+    cdef PlaneSources lower
+    cdef Joining joining
+    cdef int k, width = target.width
+    cdef size_t n, done = 0, step = target.n
+    if not open_stream(&top, reader, arena, target.n, 1) or not open_planes(&lower, width - 1, reader, arena, target.n):
         return False
-    fetch_while_decoding(&planes.sources[target.width - 1], target, reader.next - target.n + BLOCK // 2, target.n)
+    for k in range(width - 1):
+        if lower.sources[k].mode != RAW:
+            step = BLOCK
+    joining.width, joining.rotation, joining.is_top = width, rotation, False
+    joining.crc, joining.unsummed = 0, target.words
     while done < target.n:
-        n = min(target.n - done, BLOCK)
-        if not next_planes(&planes, n):
+        n = min(target.n - done, step)
+        if not next_planes(&lower, n, &joining) or not join_source(&top, &joining, target.words + done * width, n):
             return False
-        deliver(target, planes.blocks, rotation, done, n)
         done += n
-    return planes_ended_cleanly(&planes)
+    finish_sum(&joining, target)
+    return ended_cleanly(&top) and planes_ended_cleanly(&lower)

@@ -6,11 +6,7 @@ from hans.codec._table cimport Table
 
 cdef struct Decoder:
     Coder coder
-    bint narrow
-    int first, count
     const uint8_t* words_end
-    const uint8_t* escapes
-    const uint8_t* escapes_end
 
 cdef void write_rans(
     Writer* writer, const Table* table, int lanes, const uint8_t* values, const uint8_t* contexts, size_t n
@@ -18,6 +14,6 @@ cdef void write_rans(
 cdef bint open_rans(
     Decoder* decoder, Reader* reader, Arena* arena, const Table* table, int lanes
 ) noexcept nogil
-# `n` is at most BLOCK, and a multiple of the lanes in every call but the last.
+# `n` is a multiple of the lanes in every call but the last. `contexts` goes on for 64 more values.
 cdef bint decode_rans(Decoder* decoder, uint8_t* values, const uint8_t* contexts, size_t n) noexcept nogil
 cdef bint rans_ended_cleanly(const Decoder* decoder) noexcept nogil

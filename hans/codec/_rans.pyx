@@ -11,9 +11,9 @@ Bytes outside the table are coded as its escape symbol, and listed after the cod
 from libc.stdint cimport uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from hans.codec._buffers cimport BLOCK, emit, load_word, put_varint, reserve, store_word, take, take_varint
+from hans.codec._buffers cimport emit, load_word, put_varint, reserve, store_word, take, take_varint
 from hans.codec._fields cimport MAX_SEARCH, find_outside
-from hans.codec._simd cimport WIDE_BITS, WIDE_FLOOR, Lookahead, vector
+from hans.codec._simd cimport WIDE_BITS, WIDE_FLOOR, vector
 
 cdef enum:
     WIDE_SLOTS = 1 << 12
@@ -21,7 +21,6 @@ cdef enum:
 
 cdef void load_narrow_table(Coder* coder, const Table* table) noexcept nogil:
     cdef int symbol, start = 0
-    coder.first, coder.count = table.first, table.count
     memset(coder.frequency, 0, sizeof(coder.frequency))
     memset(coder.start, 0, sizeof(coder.start))
     memset(coder.last_slot_before, 255, sizeof(coder.last_slot_before))
@@ -65,7 +64,7 @@ cdef void encode_narrow(Coder* coder, const uint8_t* values, size_t start, size_
     cdef size_t i
     for i in reversed(range(start, end)):
         lane = i & (coder.lanes - 1)
-        symbol = min(<uint8_t>(values[i] - coder.first), coder.count)
+        symbol = min(<uint8_t>(values[i] - coder.first), <uint8_t>coder.count)
         frequency = coder.frequency[symbol]
         state = coder.high[lane] << 8 | coder.low[lane]
         if coder.high[lane] >= frequency:
@@ -112,19 +111,14 @@ cdef void write_rans(
     cdef size_t escapes = list_escapes(table, values, n, end), whole = n - n % lanes
     cdef uint8_t sizes[20]
     cdef int lane
+    coder.narrow, coder.first, coder.count = table.narrow, table.first, table.count
     coder.lanes, coder.cursor = lanes, end
-    coder.ahead[0] = Lookahead(writer.upcoming, writer.upcoming_size // n)
-    coder.ahead[1] = Lookahead(NULL, 0)
-    if 2 * n > writer.upcoming_size // 8 and lanes > 1:
-        writer.upcoming_size = 0
-    else:
-        coder.ahead[0].bytes_per_symbol = 0
     if table.narrow:
         load_narrow_table(&coder, table)
         memset(coder.low, 0, lanes)
         memset(coder.high, 1, lanes)
         encode_narrow(&coder, values, whole, n)
-        encode_narrow(&coder, values, vector.narrow_encode(&coder, values, whole) if vector else 0, whole)
+        encode_narrow(&coder, values, vector.encode_bytes(&coder, values, NULL, whole) if vector else 0, whole)
         coder.cursor -= 2 * lanes
         memcpy(coder.cursor, coder.low, lanes)
         memcpy(coder.cursor + lanes, coder.high, lanes)
@@ -134,7 +128,7 @@ cdef void write_rans(
             coder.state[lane] = WIDE_FLOOR
         encode_wide(&coder, values, contexts, whole, n)
         encode_wide(
-            &coder, values, contexts, vector.wide_encode(&coder, values, contexts, whole) if vector else 0,
+            &coder, values, contexts, vector.encode_bytes(&coder, values, contexts, whole) if vector else 0,
             whole
         )
         coder.cursor -= 4 * lanes
@@ -151,14 +145,13 @@ cdef bint open_rans(
     cdef uint64_t size = take_varint(reader), escapes = take_varint(reader)
     cdef size_t state_bytes = lanes * (2 if table.narrow else 4)
     cdef const uint8_t* states = take(reader, size)
-    decoder.escapes = decoder.words_end = take(reader, escapes)
+    coder.escapes = decoder.words_end = take(reader, escapes)
     if not reader.ok or size < state_bytes:
         return False
-    decoder.escapes_end = reader.next
-    decoder.narrow, decoder.first, decoder.count = table.narrow, table.first, table.count
+    coder.escape_count, coder.escapes_used = escapes, 0
+    coder.narrow, coder.first, coder.count = table.narrow, table.first, table.count
     coder.lanes, coder.readable_end = lanes, reader.readable_end
     coder.cursor = <uint8_t*>states + state_bytes
-    coder.ahead[0] = coder.ahead[1] = Lookahead(NULL, 0)
     if table.narrow:
         load_narrow_table(coder, table)
         memcpy(coder.low, states, lanes)
@@ -169,6 +162,14 @@ cdef bint open_rans(
     return True
 
 
+cdef inline uint8_t resolve(Coder* coder, uint8_t value) noexcept nogil:
+    """An escape stands for the next listed byte. Running out of those shows at the end."""
+    if <uint8_t>(value - coder.first) != coder.count:
+        return value
+    coder.escapes_used += 1
+    return coder.escapes[coder.escapes_used - 1] if coder.escapes_used <= coder.escape_count else value
+
+
 cdef bint decode_narrow(Coder* coder, uint8_t* values, size_t start, size_t end) noexcept nogil:
     cdef uint32_t state, symbol, slot, lane, half
     cdef size_t i
@@ -177,7 +178,7 @@ cdef bint decode_narrow(Coder* coder, uint8_t* values, size_t start, size_t end)
         slot, symbol = coder.low[lane], 0
         for half in range(4):
             symbol += (slot > coder.last_slot_before[symbol + (8 >> half)]) << (3 - half)
-        values[i] = coder.first + symbol
+        values[i] = resolve(coder, coder.first + symbol)
         state = coder.high[lane] * coder.frequency[symbol] + slot - coder.start[symbol]
         if state < 256:
             if coder.cursor >= coder.readable_end:
@@ -197,7 +198,7 @@ cdef bint decode_wide(
         lane = i & (coder.lanes - 1)
         state = coder.state[lane]
         entry = coder.table[state % WIDE_SLOTS + (WIDE_SLOTS * contexts[i] if contexts else 0)]
-        values[i] = entry >> 24
+        values[i] = resolve(coder, entry >> 24)
         state = (state >> WIDE_BITS) * ((entry >> WIDE_BITS) % WIDE_SLOTS) + entry % WIDE_SLOTS
         if state < <uint32_t>WIDE_FLOOR:
             if coder.readable_end - coder.cursor < 2:
@@ -210,24 +211,8 @@ cdef bint decode_wide(
 
 cdef bint decode_rans(Decoder* decoder, uint8_t* values, const uint8_t* contexts, size_t n) noexcept nogil:
     cdef Coder* coder = &decoder.coder
-    cdef uint16_t positions[BLOCK]
-    cdef size_t i, found
-    if decoder.narrow:
-        if not decode_narrow(coder, values, vector.narrow_decode(coder, values, n) if vector else 0, n):
-            return False
-    else:
-        i = vector.wide_decode(coder, values, contexts, n) if vector else 0
-        if not decode_wide(coder, values, contexts, i, n):
-            return False
-    if decoder.escapes == decoder.escapes_end:
-        return True
-    found = find_outside(values, n, decoder.first, decoder.count - 1, positions)
-    if found > <size_t>(decoder.escapes_end - decoder.escapes):
-        return False
-    for i in range(found):
-        values[positions[i]] = decoder.escapes[i]
-    decoder.escapes += found
-    return True
+    cdef size_t i = vector.decode_bytes(coder, values, contexts, n) if vector else 0
+    return decode_narrow(coder, values, i, n) if coder.narrow else decode_wide(coder, values, contexts, i, n)
 
 
 cdef bint rans_ended_cleanly(const Decoder* decoder) noexcept nogil:
@@ -236,8 +221,8 @@ cdef bint rans_ended_cleanly(const Decoder* decoder) noexcept nogil:
     cdef uint32_t difference = 0
     cdef int lane
     for lane in range(coder.lanes):
-        if decoder.narrow:
+        if coder.narrow:
             difference |= coder.low[lane] | coder.high[lane] ^ 1
         else:
             difference |= coder.state[lane] ^ WIDE_FLOOR
-    return not difference and coder.cursor == decoder.words_end and decoder.escapes == decoder.escapes_end
+    return not difference and coder.cursor == decoder.words_end and coder.escapes_used == coder.escape_count

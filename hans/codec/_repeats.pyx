@@ -7,7 +7,7 @@ Content decides which grams these are, so repeated content repeats its fingerpri
 from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t
 from libc.string cimport memset
 
-from hans.codec._buffers cimport ceil_div, load_word
+from hans.codec._buffers cimport bit_length, ceil_div, load_word
 from hans.codec._histogram cimport ONE_BIT, ONE_BYTE, Histogram, count_sample, entropy
 from hans.codec._simd cimport vector
 
@@ -15,6 +15,7 @@ cdef enum:
     LANES = 8  # fingerprints per chunk
     MAX_CHUNKS = 256
     MAX_GRAM = 32
+    MIN_SIZE = 128
     SEEN_SIZE = 4096
     PARTS = 16
 
@@ -36,44 +37,61 @@ cdef void fingerprint(
             start, value = data + chunk * chunk_size + at, 1
             for k in range(words - 1):
                 value = (value + load_word(start + 4 * k, 4)) * 0x9E3779B1U
+                value ^= value >> 16  # or the zeros that end widened floats would stay
             value = (value + (load_word(start + 4 * words - 4, 4) & last_mask)) * 0x85EBCA6BU
             least[at // 4 % LANES] = min(least[at // 4 % LANES], value)
 
 
-cdef bint has_repeats(const uint8_t* data, size_t size, size_t coded_size, bint thorough) noexcept nogil:
+cdef size_t repeated_bytes(const uint8_t* data, size_t size, int gram, int stride, size_t chunks) noexcept nogil:
+    """An estimate. A repeated gram is a fingerprint in both its places about half of the time."""
     cdef uint32_t prints[LANES * MAX_CHUNKS]
     cdef uint32_t seen[SEEN_SIZE]
-    cdef size_t i, slot, hits = 0
-    if size < 4 * MAX_GRAM:
-        return False
-    # A gram is long enough that chance does not repeat it, and that a match would pay for itself.
-    cdef size_t gram = max(4, ceil_div((26 if thorough else 31) * size, 8 * max(coded_size, 1)))
-    if gram > MAX_GRAM and thorough:
-        return True
-    cdef size_t usable = size - MAX_GRAM - 4
-    cdef size_t chunk_size = 32 * ceil_div(usable, 32 * (MAX_CHUNKS if thorough else MAX_CHUNKS // 8))
-    cdef size_t chunks = usable // chunk_size
-    fingerprint(data, chunks, chunk_size, 1 if thorough else 4, min(gram, MAX_GRAM), prints)
-    cdef int seen_bits = 12 if thorough else 10
+    cdef size_t i, slot, hits = 0, usable = size - MAX_GRAM - 4
+    cdef size_t chunk_size = 32 * ceil_div(usable, 32 * chunks)
+    cdef int seen_bits = bit_length(2 * LANES * chunks - 1)
+    chunks = usable // chunk_size
+    fingerprint(data, chunks, chunk_size, stride, gram, prints)
     memset(seen, 255, 4 << seen_bits)
     for i in range(LANES * chunks):
         slot = <uint32_t>(prints[i] * 0x9E3779B1U) >> (32 - seen_bits)
         hits += seen[slot] == prints[i]
         seen[slot] = prints[i]
-    return hits > LANES * chunks // (400 if thorough else 32)
+    return min(size, 2 * size * hits // (LANES * chunks))
 
 
-cdef bint has_cheaper_parts(const uint8_t* data, size_t size, size_t coded_size) noexcept nogil:
-    """Whether plain bytes, with a table for each part as zstd has, would cost a percent less."""
+cdef inline size_t gram_worth(size_t bits, size_t size, size_t coded_size) noexcept nogil:
+    """Grams must be long enough that chance does not repeat them, and that a match would pay."""
+    return max(4, ceil_div(bits * size, 8 * max(coded_size, 1)))
+
+
+cdef bint has_repeats(const uint8_t* data, size_t size, size_t coded_size) noexcept nogil:
+    cdef size_t gram = min(gram_worth(31, size, coded_size), MAX_GRAM)
+    return size >= MIN_SIZE and repeated_bytes(data, size, gram, 4, MAX_CHUNKS // 8) > size // 16
+
+
+cdef size_t size_by_parts(const uint8_t* data, size_t size, size_t parts) noexcept nogil:
+    """What the plain bytes would cost with a table for each part, as zstd has."""
     cdef Histogram histogram
-    cdef size_t part, parts = min(PARTS, size // 4096), length
+    cdef size_t part, length = size // parts
     cdef uint64_t cost, total = 0
     cdef int value
     for part in range(parts):
-        length = size // parts
         count_sample(&histogram, data + part * length, length, 1024)
         cost = entropy(&histogram)
         for value in range(256):  # a sample looks cheaper than its source, by this much per symbol seen
-            cost += ONE_BIT * 3 // 4 if histogram.counts[value] else 0
+            cost += ONE_BIT * 3 // 4 * (histogram.counts[value] > 0)
         total += cost * length // histogram.total
-    return parts > 0 and total // ONE_BYTE + size // 100 < coded_size
+    return total // ONE_BYTE
+
+
+cdef bint zstd_may_win(const uint8_t* data, size_t size, int width, size_t coded_size) noexcept nogil:
+    cdef size_t gram = ceil_div(gram_worth(26, size, coded_size), min(width, 4)) * min(width, 4)
+    if size < MIN_SIZE or gram > MAX_GRAM:
+        return size >= MIN_SIZE
+    cdef size_t plain_size = size_by_parts(data, size, 1 + (size >= 8192))
+    # Where planes do much better than plain bytes, the data are words indeed, and repeat only as words.
+    cdef bint is_words = plain_size > coded_size + size // 20
+    if not is_words and size >= 16384:
+        plain_size = size_by_parts(data, size, min(PARTS, size // 4096))
+    cdef size_t repeated = repeated_bytes(data, size, gram, min(width, 4) if is_words else 1, MAX_CHUNKS >> 2 * is_words)
+    return repeated > size // 24 or plain_size + size // 100 < coded_size + 3 * repeated

@@ -6,13 +6,13 @@ its sign, that is one symbol, coded under its column's context. The bits below a
 
 from libc.stdint cimport SIZE_MAX, uint16_t, uint32_t
 
-from hans.codec._buffers cimport BLOCK, emit, load_word, put_varint, reserve, sample_position, store_word
+from hans.codec._buffers cimport BLOCK, emit, put_varint, reserve, sample_position, store_word
 from hans.codec._buffers cimport take, take_varint, take_word
-from hans.codec._fields cimport find_outside
-from hans.codec._planes cimport PlaneSources, deliver, fetch_while_decoding, make_planes, next_planes
-from hans.codec._planes cimport open_planes, planes_ended_cleanly, write_planes
+from hans.codec._fields cimport find_outside, join_planes
+from hans.codec._planes cimport PlaneSources, finish_sum, next_planes
+from hans.codec._planes cimport open_planes, planes_ended_cleanly, sum_up_to, write_planes
 from hans.codec._scales cimport MAX_OCTAVES, TYPICAL_LEVEL, Scales, fit_scales
-from hans.codec._simd cimport Scaling, vector
+from hans.codec._simd cimport MAX_WIDE_LANES, Joining, Scaling, vector
 from hans.codec._stream cimport Plan, Source, ended_cleanly, next_block, open_stream, plan_by_context
 from hans.codec._stream cimport plan_stream, read_stream, write_planned, write_stream
 
@@ -140,13 +140,11 @@ cdef size_t make_symbols(
     return count
 
 
-cdef void write_scaled(
-    Writer* writer, const uint8_t* words, size_t n, int width, int mantissa_bits, size_t columns
+cdef bint write_scaled(
+    Writer* writer, uint8_t** planes, size_t n, int width, int mantissa_bits, size_t columns
 ) noexcept nogil:
     cdef Arena* arena = &writer.arena
-    cdef uint8_t* planes[8]
     cdef Plan plan
-    make_planes(arena, words, n, width, 0, planes)
     cdef const uint8_t* high = planes[width - 1]
     cdef const uint8_t* low = planes[width - 2] if width > 1 else NULL
     cdef uint8_t* symbols = reserve(arena, n)
@@ -187,9 +185,12 @@ cdef void write_scaled(
     else:
         plan_stream(&plan, symbols, n, True, 0)
     write_planned(writer, &plan, symbols, grid.contexts, n, False)
-    if rest:
-        planes[width - 2] = rest
-        write_planes(writer, planes, width - 1, n, False, SIZE_MAX)
+    if rest == NULL:
+        return False
+    cdef size_t size_before = writer.pieces.size
+    planes[width - 2] = rest
+    write_planes(writer, planes, width - 1, n, False, SIZE_MAX)
+    return n >= 16384 and escaped < n // 256 and 8 * (writer.pieces.size - size_before) >= n * scaling.shift
 
 
 cdef bint read_side(
@@ -218,8 +219,39 @@ cdef bint read_grid(Grid* grid, int parts, size_t columns, size_t n, Reader* rea
         and read_side(&scales.column_signs, parts & HAS_SIGNS, columns, 2 * scales.contexts - 1, reader, arena)
     ):
         return False
-    grid[0] = make_grid(&scales, arena, columns + BLOCK)
+    grid[0] = make_grid(&scales, arena, columns + BLOCK + MAX_WIDE_LANES)
     return True
+
+
+cdef bint join_block(
+    const uint8_t* symbols, const uint8_t* adjust, size_t n, const Scaling* scaling, Reader* escapes,
+    Joining* joining, uint8_t* words
+) noexcept nogil:
+    cdef uint8_t high[BLOCK]
+    cdef uint8_t low[BLOCK]
+    cdef uint16_t positions[BLOCK]
+    cdef int k, width = joining.width
+    cdef size_t i, magnitude, done = 0
+    cdef size_t escaped = 0
+    if escapes.next < escapes.end:
+        escaped = find_outside(symbols, n, 0, 2 * ESCAPE_LEVEL - 1, positions)
+    if vector and not escaped:
+        done = vector.scaled_words(symbols, adjust, n, scaling, joining, words)
+    if done == n:
+        return True
+    for k in range(width - 1):
+        joining.planes[k] += done
+    cdef const uint8_t* rest = joining.planes[width - 2] if width > 1 else zeros
+    join_scaled(symbols + done, rest, adjust + done, n - done, scaling, high, low)
+    for i in range(escaped):
+        i, magnitude = positions[i], take_word(escapes, 2) << scaling.shift
+        high[i], low[i] = high[i] & 128 | magnitude >> 8 & 127, magnitude & 255 | rest[i]
+    joining.planes[width - 1] = high
+    if width > 1:
+        joining.planes[width - 2] = low
+    join_planes(joining.planes, n - done, width, 0, words + done * width)
+    sum_up_to(joining, words + n * width)
+    return escapes.ok
 
 
 cdef bint read_scaled(Reader* reader, Arena* arena, const Target* target) noexcept nogil:
@@ -227,44 +259,33 @@ cdef bint read_scaled(Reader* reader, Arena* arena, const Target* target) noexce
     cdef Grid grid
     cdef Source source
     cdef PlaneSources planes
+    cdef Joining joining
     cdef uint8_t adjust[BLOCK]
-    cdef uint8_t high[BLOCK]
-    cdef uint8_t low[BLOCK]
-    cdef uint16_t positions[BLOCK]
     cdef const uint8_t* symbols
-    cdef const uint8_t* rest
-    cdef int width = target.width
-    cdef size_t i, n, magnitude, start = 0
+    cdef size_t n, start = 0
     scaling.shift = take_word(reader, 1)
     scaling.step = take_word(reader, 1)
     cdef int parts = take_word(reader, 1)
     scaling.origin = take_word(reader, 2)
     cdef size_t columns = take_varint(reader)
     cdef size_t escaped = take_varint(reader)
-    cdef const uint8_t* escapes = take(reader, 2 * escaped)
+    cdef const uint8_t* listed = take(reader, 2 * escaped)
+    cdef Reader escapes = Reader(listed, reader.next, reader.next, True)
     if not (
         reader.ok and scaling.shift <= 8 and read_grid(&grid, parts, columns, target.n, reader, arena)
         and open_stream(&source, reader, arena, target.n, (parts >> 3) + 1)
-        and open_planes(&planes, width - 1, reader, arena, target.n)
+        and open_planes(&planes, target.width - 1, reader, arena, target.n)
     ):
         return False
-    fetch_while_decoding(&source, target, NULL, 0)
+    joining.width, joining.crc, joining.unsummed = target.width, 0, target.words
     while start < target.n:
         n = min(target.n - start, BLOCK)
         symbols = next_block(&source, grid.contexts + start % columns if grid.contexts else NULL, n)
-        if symbols == NULL or not next_planes(&planes, n):
+        if symbols == NULL or not next_planes(&planes, n, &joining) or not join_block(
+            symbols, adjustments(&grid, start, n, adjust), n, &scaling, &escapes, &joining,
+            target.words + start * target.width
+        ):
             return False
-        rest = planes.blocks[width - 2] if width > 1 else zeros
-        join_scaled(symbols, rest, adjustments(&grid, start, n, adjust), n, &scaling, high, low)
-        for i in range(find_outside(symbols, n, 0, 2 * ESCAPE_LEVEL - 1, positions) if escaped else 0):
-            if not escaped:
-                return False
-            i, magnitude = positions[i], load_word(escapes, 2) << scaling.shift
-            high[i], low[i] = high[i] & 128 | magnitude >> 8 & 127, magnitude & 255 | rest[i]
-            escapes, escaped = escapes + 2, escaped - 1
-        planes.blocks[width - 1] = high
-        if width > 1:
-            planes.blocks[width - 2] = low
-        deliver(target, planes.blocks, 0, start, n)
         start += n
-    return not escaped and ended_cleanly(&source) and planes_ended_cleanly(&planes)
+    finish_sum(&joining, target)
+    return escapes.next == escapes.end and ended_cleanly(&source) and planes_ended_cleanly(&planes)

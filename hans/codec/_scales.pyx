@@ -172,8 +172,8 @@ cdef void fit_signs(Scales* scales, const uint32_t* negatives, Arena* arena) noe
                 merged[1][context] += rows * counts[2 * strength + flip]
                 histogram.counts[2 * context + flip] += counts[2 * strength + flip]
         cost = entropy(&histogram) + STREAM_COST + <uint64_t>CONTEXT_COST * MERGERS[merger][3]
-        if merger:  # contexts slow both directions, so they must save a hundredth of a bit
-            cost += rows * scales.columns * ONE_BIT // 100
+        if merger:  # contexts slow both directions, so they must save a twentieth of a bit
+            cost += rows * scales.columns * ONE_BIT // 20
         for context in range(4):
             cost += binary_entropy(merged[0][context], merged[1][context])
         if cost < best_cost:

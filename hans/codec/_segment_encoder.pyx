@@ -1,6 +1,7 @@
 """Chooses how to code one segment. Each recipe that the data suggests is tried, and the smallest kept."""
 
 from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from hans.codec._buffers cimport Arena, Pieces, ceil_div, emit, flatten, reserve, store_word, trailing_zeros
 from hans.codec._checksum cimport crc32c
@@ -9,7 +10,7 @@ from hans.codec._fields cimport swap_bytes
 from hans.codec._filters cimport FROM_BASE, NO_FILTER, Comparison, Filter, apply_filter, choose_integer_filter
 from hans.codec._filters cimport compare
 from hans.codec._planes cimport make_planes, write_planes
-from hans.codec._repeats cimport has_cheaper_parts, has_repeats
+from hans.codec._repeats cimport zstd_may_win
 from hans.codec._scaled cimport write_scaled
 from hans.codec._segment cimport DELTA, MAX_FILLS, PLANES, SCALED, SEGMENT_OVERHEAD, STORED, WHOLE_ZSTD, Model
 from hans.codec._sparse cimport compact, find_fill
@@ -32,11 +33,18 @@ cdef struct Contest:
     const uint8_t* words  # the data in little-endian order
     const uint8_t* base
     uint32_t crc
+    uint8_t* planes[8]  # of the words, made along with the checksum
+    int rotation  # of those planes, or -1 if there are none
     int drop
     Arena arena  # where each attempt starts
     Pieces best
     uint8_t* safe  # where the best moves, before the next attempt overwrites it
-    bint best_is_safe
+    bint best_is_safe, scaled_suits
+
+
+cdef inline int float_rotation(int width) noexcept nogil:
+    """The sign moves down, so that the top byte holds the exponent, or the part of it that varies."""
+    return 4 if width == 8 else 1
 
 
 cdef uint8_t* begin(Contest* contest, Model model) noexcept nogil:
@@ -86,10 +94,9 @@ cdef int attempt(Contest* contest, Recipe recipe) noexcept nogil:
     cdef const Hints* hints = contest.hints
     cdef int width = hints.width, drop = contest.drop if recipe.filter == FROM_BASE else 0
     cdef bint is_float = hints.is_float and recipe.filter == NO_FILTER
-    # The sign moves down, so that the top byte holds the exponent, or the part of it that varies.
-    cdef int rotation = 0 if not is_float or recipe.model != PLANES else 4 if width == 8 else 1
+    cdef int rotation = float_rotation(width) if is_float and recipe.model == PLANES else 0
     cdef const uint8_t* words = contest.words
-    cdef size_t n = contest.n, limit = SIZE_MAX
+    cdef size_t n = contest.n, limit = contest.best.size if writer.thorough else SIZE_MAX
     cdef uint8_t* planes[8]
     cdef uint8_t* model_byte = begin(contest, recipe.model)
     cdef uint8_t* options = reserve(&writer.arena, 2)
@@ -105,13 +112,16 @@ cdef int attempt(Contest* contest, Recipe recipe) noexcept nogil:
     model_byte[0] |= trailing_zeros(width) << 3 | hints.big_endian << 5 | fills << 6
     if n and recipe.model == DELTA:
         write_delta(writer, words, contest.base, n, width, hints.mantissa_bits, contest.drop)
-    elif n and recipe.model == SCALED:
-        write_scaled(writer, words, n, width, hints.mantissa_bits, 0 if fills else hints.columns)
     elif n:
-        make_planes(&writer.arena, words, n, width, rotation, planes)
-        if writer.thorough:
-            limit = contest.best.size
-        if not write_planes(writer, planes, width, n, recipe.try_zstd, limit):
+        if words == contest.words and rotation == contest.rotation:
+            memcpy(planes, contest.planes, sizeof(planes))
+        else:
+            make_planes(&writer.arena, words, n, width, rotation, planes, NULL)
+        if recipe.model == SCALED:
+            contest.scaled_suits = write_scaled(
+                writer, planes, n, width, hints.mantissa_bits, 0 if fills else hints.columns
+            )
+        elif not write_planes(writer, planes, width, n, recipe.try_zstd, limit):
             return fills
     judge(contest)
     return fills
@@ -134,12 +144,11 @@ cdef void try_thoroughly(Contest* contest, Filter filter) noexcept nogil:
     if hints.is_float and contest.n >= MIN_SCALED:
         if attempt(contest, Recipe(SCALED, NO_FILTER, True, False)):
             attempt(contest, Recipe(SCALED, NO_FILTER, False, False))
-    if attempt(contest, Recipe(PLANES, filter, True, False)) or filter != NO_FILTER:
-        attempt(contest, Recipe(PLANES, NO_FILTER, False, False))
+    if not contest.scaled_suits:
+        if attempt(contest, Recipe(PLANES, filter, True, False)) or filter != NO_FILTER:
+            attempt(contest, Recipe(PLANES, NO_FILTER, False, False))
     cdef size_t size = contest.size, best_size = contest.best.size
-    if best_size > 32 and (
-        has_repeats(contest.data, size, best_size, True) or has_cheaper_parts(contest.data, size, best_size)
-    ):
+    if best_size > 32 and zstd_may_win(contest.data, size, hints.width, best_size):
         begin(contest, WHOLE_ZSTD)
         if write_zstd(writer, contest.data, size, best_size):
             judge(contest)
@@ -161,11 +170,16 @@ cdef void encode_segment(
     cdef Contest contest
     cdef Filter filter = NO_FILTER
     contest.writer, contest.hints, contest.data, contest.size = writer, hints, data, size
-    contest.n, contest.crc = size // hints.width, crc32c(0, data, size)
+    contest.n, contest.crc, contest.rotation = size // hints.width, 0, -1
+    cdef size_t summed = 0
+    if hints.is_float and not hints.big_endian:  # one pass over memory serves the likeliest recipe too
+        contest.rotation, summed = 0 if writer.thorough else float_rotation(hints.width), contest.n * hints.width
+        make_planes(&writer.arena, data, contest.n, hints.width, contest.rotation, contest.planes, &contest.crc)
+    contest.crc = crc32c(contest.crc, data + summed, size - summed)
     contest.words = little_endian(&writer.arena, data, contest.n, hints)
     contest.base = little_endian(&writer.arena, base, contest.n, hints)
     contest.safe, contest.best_is_safe = reserve(&writer.arena, size + SEGMENT_OVERHEAD), True
-    contest.arena = writer.arena
+    contest.arena, contest.scaled_suits = writer.arena, False
     begin(&contest, STORED)
     emit(writer, data, size)
     contest.best, contest.arena = writer.pieces, writer.arena

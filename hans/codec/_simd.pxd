@@ -8,23 +8,27 @@ cdef extern from "kernels.h" nogil:
         WIDE_BITS
         WIDE_FLOOR
 
-    ctypedef struct Lookahead:
-        const uint8_t* next
-        size_t bytes_per_symbol
-
     ctypedef struct Coder:
-        int lanes
+        bint narrow
+        int lanes, first, count
+        const uint8_t* escapes
+        size_t escape_count, escapes_used
         uint8_t* cursor
         const uint8_t* readable_end
-        Lookahead ahead[2]
         uint8_t low[128]
         uint8_t high[128]
-        uint8_t first, count
         uint8_t frequency[16]
         uint8_t start[16]
         uint8_t last_slot_before[32]
         uint32_t state[64]
         uint32_t* table
+
+    ctypedef struct Joining:
+        int width, rotation
+        bint is_top
+        const uint8_t* planes[8]
+        const uint8_t* unsummed
+        uint32_t crc
 
     ctypedef struct Scaling:
         int shift, step, origin
@@ -36,21 +40,25 @@ cdef extern from "kernels.h" nogil:
         const char* name
         size_t (*crc32c)(uint32_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*split_planes)(const uint8_t*, size_t, int, int, uint8_t**) noexcept nogil
+        size_t (*split_and_sum)(const uint8_t*, size_t, int, int, uint8_t**, uint32_t*) noexcept nogil
         size_t (*join_planes)(const uint8_t**, size_t, int, int, uint8_t*) noexcept nogil
         size_t (*split_top)(const uint8_t*, size_t, int, uint8_t*, uint8_t*) noexcept nogil
         size_t (*join_top)(const uint8_t*, const uint8_t*, size_t, int, uint8_t*) noexcept nogil
         size_t (*pack_bits)(const uint8_t*, size_t, int, int, uint8_t*) noexcept nogil
         size_t (*unpack_bits)(const uint8_t*, size_t, int, int, uint8_t, uint8_t*) noexcept nogil
         size_t (*find_outside)(const uint8_t*, size_t, uint8_t, uint8_t, uint16_t*, size_t*) noexcept nogil
-        size_t (*narrow_encode)(Coder*, const uint8_t*, size_t) noexcept nogil
-        size_t (*narrow_decode)(Coder*, uint8_t*, size_t) noexcept nogil
-        size_t (*wide_encode)(Coder*, const uint8_t*, const uint8_t*, size_t) noexcept nogil
-        size_t (*wide_decode)(Coder*, uint8_t*, const uint8_t*, size_t) noexcept nogil
+        size_t (*copy_past_cache)(uint8_t*, const uint8_t*, size_t) noexcept nogil
+        size_t (*encode_bytes)(Coder*, const uint8_t*, const uint8_t*, size_t) noexcept nogil
+        size_t (*decode_bytes)(Coder*, uint8_t*, const uint8_t*, size_t) noexcept nogil
+        size_t (*decode_words)(Coder*, uint8_t*, Joining*, size_t) noexcept nogil
         size_t (*split_scaled)(
             const uint8_t*, const uint8_t*, const uint8_t*, size_t, const Scaling*, uint8_t*, uint8_t*
         ) noexcept nogil
         size_t (*join_scaled)(
             const uint8_t*, const uint8_t*, const uint8_t*, size_t, const Scaling*, uint8_t*, uint8_t*
+        ) noexcept nogil
+        size_t (*scaled_words)(
+            const uint8_t*, const uint8_t*, size_t, const Scaling*, Joining*, uint8_t*
         ) noexcept nogil
         size_t (*tally_row)(
             const uint8_t*, const uint8_t*, size_t, uint8_t, const uint8_t*, uint32_t*, uint16_t*, uint8_t*

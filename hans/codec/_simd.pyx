@@ -26,7 +26,9 @@ def select(name):
     global vector
     if name not in available():
         raise ParameterError(f"HANS_SIMD is {name!r}, but this machine offers {' and '.join(available())}")
-    vector = NULL if name == "portable" else best
+    vector = best
+    if name == "portable":
+        vector = NULL
 
 
 select(os.environ.get("HANS_SIMD", "").strip().lower() or available()[0])

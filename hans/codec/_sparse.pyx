@@ -5,7 +5,7 @@ from hans.codec._simd cimport vector
 
 cdef enum:
     SAMPLE = 256
-    THOROUGH_SAMPLE = 1024
+    THOROUGH_SAMPLE = 512
 
 
 cdef bint find_fill(

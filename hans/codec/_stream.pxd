@@ -37,7 +37,7 @@ cdef void write_planned(
 cdef void write_stream(Writer* writer, const uint8_t* values, size_t n) noexcept nogil
 
 cdef bint open_stream(Source* source, Reader* reader, Arena* arena, size_t n, int contexts) noexcept nogil
-# The next BLOCK values, or the last few; NULL if the stream is damaged.
+# The next BLOCK values, or the last few (any number, if raw); NULL if the stream is damaged.
 cdef const uint8_t* next_block(Source* source, const uint8_t* contexts, size_t n) noexcept nogil
 cdef bint ended_cleanly(const Source* source) noexcept nogil
 cdef const uint8_t* read_stream(Reader* reader, Arena* arena, size_t n) noexcept nogil

@@ -18,7 +18,6 @@ cdef enum:
     GLANCE = 512
     NARROW_SAMPLE = 4096
     WIDE_SAMPLE = 16384
-    THOROUGH_SAMPLE = 32768
 
 
 cdef inline int lanes_for(Mode mode, size_t n, bint thorough) noexcept nogil:
@@ -34,13 +33,17 @@ cdef inline uint8_t fold_bytes(uint64_t word) noexcept nogil:
     return <uint8_t>(word | word >> 8)
 
 
+cdef uint8_t bits_seen_to_vary(const uint8_t* values, size_t n) noexcept nogil:
+    cdef uint64_t first = values[0] * 0x0101010101010101ULL, differing = 0
+    cdef size_t i
+    for i in range(32):
+        differing |= load_word(values + sample_position(i, n - 7), 8) ^ first
+    return fold_bytes(differing)
+
+
 cdef uint8_t varying_bits(const uint8_t* values, size_t n) noexcept nogil:
     cdef uint64_t first = values[0] * 0x0101010101010101ULL, differing = 0
     cdef size_t i
-    for i in range(min(16, n // 8)):
-        differing |= load_word(values + sample_position(i, n - 7), 8) ^ first
-    if fold_bytes(differing) & 0x81 == 0x81:  # nothing to gain, so spare the full pass
-        return 255
     for i in range(n // 8):
         differing |= load_word(values + 8 * i, 8) ^ first
     for i in range(n - n % 8, n):
@@ -85,33 +88,48 @@ cdef bint narrow_will_do(Table* table, const Histogram* histogram, int other_bit
     return table_cost(table, histogram) <= ideal + allowance
 
 
-cdef void adopt_if_smaller(Plan* plan, const Histogram* histograms, size_t n, bint thorough) noexcept nogil:
+cdef void adopt_if_smaller(
+    Plan* plan, const Histogram* histograms, size_t n, bint thorough, int other_bits
+) noexcept nogil:
     """Use the plan's table, if it saves enough to be worth decoding."""
     cdef size_t size = rans_size(&plan.table, histograms, n, thorough)
-    if size + plan.size // (400 if thorough else 160) < plan.size:
+    if size + plan.size // (400 if thorough else 25 if other_bits else 160) < plan.size:
         plan.mode, plan.size = NARROW if plan.table.narrow else WIDE, size
 
 
 cdef void plan_stream(Plan* plan, const uint8_t* values, size_t n, bint thorough, int other_bits) noexcept nogil:
+    # Which bits vary takes a whole pass to know, so a guess serves until packing would depend on it.
+    cdef bint is_guess = n > 4096
+    plan_uncoded(plan, bits_seen_to_vary(values, n) if is_guess else varying_bits(values, n), values[0], n)
+    cdef int guessed_bits = plan.bits
+    consider_rans(plan, values, n, thorough, other_bits)
+    if is_guess and plan.mode == PACKED:
+        plan_uncoded(plan, varying_bits(values, n), values[0], n)
+        if plan.bits != guessed_bits:
+            consider_rans(plan, values, n, thorough, other_bits)
+    elif is_guess:
+        plan.bits = 8
+
+
+cdef void consider_rans(Plan* plan, const uint8_t* values, size_t n, bint thorough, int other_bits) noexcept nogil:
     cdef Histogram histogram
-    plan_uncoded(plan, varying_bits(values, n) if n else 0, values[0] if n else 0, n)
     if plan.size < 16:
         return
-    if other_bits and not thorough:
-        count_sample(&histogram, values, n, GLANCE)
-        if looks_flat(&histogram, plan.bits, 4):
+    if other_bits and (not thorough or plan.bits < 7):
+        count_sample(&histogram, values, n, 2 * GLANCE if thorough else GLANCE)
+        if looks_flat(&histogram, plan.bits, 50 if thorough else 4):
             return
-    count_sample(&histogram, values, n, NARROW_SAMPLE)
-    if looks_flat(&histogram, plan.bits, 40):
+    count_sample(&histogram, values, n, WIDE_SAMPLE if thorough and not other_bits else NARROW_SAMPLE)
+    if looks_flat(&histogram, plan.bits, 6 if other_bits and not thorough else 100):
         return
     if thorough or not narrow_will_do(&plan.table, &histogram, other_bits):
-        if histogram.total < n:
-            count_sample(&histogram, values, n, THOROUGH_SAMPLE if thorough else WIDE_SAMPLE)
+        if histogram.total < min(n, WIDE_SAMPLE):
+            count_sample(&histogram, values, n, WIDE_SAMPLE)
         fit_wide(&plan.table, &histogram, 1, histogram.total == n)
         if histogram.total < n and sample_wastes_slots(&plan.table, &histogram):
             count_sample(&histogram, values, n, n)
             fit_wide(&plan.table, &histogram, 1, True)
-    adopt_if_smaller(plan, &histogram, n, thorough)
+    adopt_if_smaller(plan, &histogram, n, thorough, other_bits)
 
 
 cdef bint sample_wastes_slots(const Table* table, const Histogram* histogram) noexcept nogil:
@@ -119,7 +137,7 @@ cdef bint sample_wastes_slots(const Table* table, const Histogram* histogram) no
     cdef int symbol, unseen = 0
     for symbol in range(table.count):
         unseen += histogram.counts[(table.first + symbol) & 255] == 0
-    return unseen > 24
+    return unseen > 32
 
 
 cdef void plan_by_context(
@@ -129,7 +147,7 @@ cdef void plan_by_context(
     plan_uncoded(plan, 255, 0, n)
     count_by_context(histograms, count, values, contexts, n)
     fit_wide(&plan.table, histograms, count, True)
-    adopt_if_smaller(plan, histograms, n, True)
+    adopt_if_smaller(plan, histograms, n, True, 0)
 
 
 cdef void plan_from_counts(Plan* plan, const Histogram* histogram, size_t n, int other_bits) noexcept nogil:
@@ -138,7 +156,7 @@ cdef void plan_from_counts(Plan* plan, const Histogram* histogram, size_t n, int
     if histogram.total:
         if not narrow_will_do(&plan.table, histogram, other_bits):
             fit_wide(&plan.table, histogram, 1, False)
-        adopt_if_smaller(plan, histogram, n, False)
+        adopt_if_smaller(plan, histogram, n, False, other_bits)
 
 
 cdef void write_uncoded(Writer* writer, const Plan* plan, const uint8_t* values, size_t n) noexcept nogil:
@@ -182,7 +200,7 @@ cdef void write_planned(
 cdef void write_stream(Writer* writer, const uint8_t* values, size_t n) noexcept nogil:
     cdef Plan plan
     plan_stream(&plan, values, n, writer.thorough, 0)
-    cdef bint try_zstd = plan.size > 128 and has_repeats(values, n, plan.size, False)
+    cdef bint try_zstd = plan.size > 128 and has_repeats(values, n, plan.size)
     write_planned(writer, &plan, values, NULL, n, try_zstd)
 
 

@@ -65,7 +65,7 @@ cdef void apportion(Table* table, int context, const Histogram* histogram, bint 
 
 cdef void fit_narrow(Table* table, const Histogram* histogram) noexcept nogil:
     """Take the likeliest window of bytes, less its rare ends."""
-    cdef const uint32_t* counts = histogram.counts
+    cdef const uint32_t* counts = &histogram.counts[0]
     cdef uint64_t mass = 0, most = 0, rare = histogram.total // NARROW_RARITY
     cdef int i, first = 0, count = NARROW_SYMBOLS
     for i in range(NARROW_SYMBOLS):
@@ -89,7 +89,7 @@ cdef void fit_wide(Table* table, const Histogram* histograms, int contexts, bint
     cdef int i, context, run = 0, longest = 0, first = 0
     for context in range(contexts):
         total += histograms[context].total
-    cdef uint64_t rare = total // WIDE_RARITY
+    cdef uint64_t rare = max(total // WIDE_RARITY, <uint64_t>(not exact))
     for i in range(512):
         count = 0
         for context in range(contexts):

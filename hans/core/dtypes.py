@@ -3,11 +3,11 @@
 import enum
 import json
 import math
+import re
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
@@ -22,27 +22,40 @@ class Kind(enum.IntEnum):
 DESCRIBED = 255  # the code of a dtype that is stored as text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class DType:
     """An element is `itemsize` bytes, made of words of `width` bytes: a complex number has two."""
 
     name: str
     code: int = field(compare=False)
-    numpy: np.dtype[Any] = field(compare=False)
     itemsize: int
     width: int
     kind: Kind
     mantissa_bits: int = 0
     big_endian: bool = False
+    stand_in: Any = field(default=None, compare=False)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.stand_in is not None:
+            return np.dtype(self.stand_in)
+        return np.dtype(self.name if self.code in _IN_NUMPY else _extension(self.name))
 
     def __str__(self) -> str:
         return self.name
 
 
+def _extension(name: str) -> Any:
+    import ml_dtypes  # on demand: it can take longer to import than a model takes to compress
+
+    return getattr(ml_dtypes, name)
+
+
 def _builtin(code: int, name: str, kind: Kind, mantissa_bits: int = 0, stand_in: Any = None) -> DType:
-    numpy = np.dtype(stand_in or getattr(ml_dtypes, name, name))
-    width = numpy.itemsize // 2 if name.startswith("complex") else numpy.itemsize
-    return DType(name, code, numpy, numpy.itemsize, width, kind, mantissa_bits)
+    bits = re.search(r"\d+", name)
+    itemsize = max(int(bits[0]) // 8, 1) if bits else 1
+    width = itemsize // 2 if name.startswith("complex") else itemsize
+    return DType(name, code, itemsize, width, kind, mantissa_bits, stand_in=stand_in)
 
 
 # Codes are part of the stored format. NumPy lacks the types with a stand-in.
@@ -82,7 +95,8 @@ _BUILTINS = [
 ]
 BY_CODE = {dtype.code: dtype for dtype in _BUILTINS}
 BY_NAME = {dtype.name: dtype for dtype in _BUILTINS}
-BY_NUMPY = {dtype.numpy: dtype for dtype in _BUILTINS if dtype.numpy.name == dtype.name}
+_IN_NUMPY = {*range(10), 11, 12, 14, 15}
+BY_NUMPY = {BY_CODE[code].numpy: BY_CODE[code] for code in _IN_NUMPY}  # and extension types, once seen
 
 UINT8, INT32 = BY_NAME["uint8"], BY_NAME["int32"]
 FLOAT16, BFLOAT16, FLOAT32 = BY_NAME["float16"], BY_NAME["bfloat16"], BY_NAME["float32"]
@@ -131,7 +145,7 @@ def to_text(dtype: DType) -> bytes:
 def from_text(text: bytes) -> DType:
     try:
         return from_numpy(_rebuild(json.loads(text)))
-    except (TypeError, ValueError, KeyError, OverflowError, RecursionError, SyntaxError) as error:
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError, SyntaxError) as error:
         raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
 
 
@@ -139,8 +153,10 @@ def from_text(text: bytes) -> DType:
 def _described(numpy: np.dtype[Any]) -> DType:
     if numpy.hasobject:
         raise ParameterError(f"dtype {numpy} holds references to objects, not data")
-    if numpy.byteorder == ">" and (native := BY_NUMPY.get(numpy.newbyteorder("<"))):
-        return replace(native, name=f">{native}", code=DESCRIBED, numpy=numpy, big_endian=True)
+    if (known := BY_NAME.get(numpy.name)) and known.numpy == numpy:
+        return BY_NUMPY.setdefault(numpy, known)
+    if known and numpy.byteorder == ">" and known.numpy == numpy.newbyteorder("<"):
+        return replace(known, name=f">{known}", code=DESCRIBED, big_endian=True, stand_in=numpy)
     try:
         can_rebuild = _rebuild(_describe(numpy)) == numpy
     except (TypeError, ValueError):
@@ -149,7 +165,7 @@ def _described(numpy: np.dtype[Any]) -> DType:
         raise ParameterError(f"dtype {numpy} cannot be stored; view the array as bytes")
     kind = Kind.INTEGER if numpy.kind in "mM" else Kind.OPAQUE
     width = {"U": 4, "S": 1}.get(numpy.kind) or math.gcd(numpy.itemsize, 8)
-    return DType(str(numpy), DESCRIBED, numpy, numpy.itemsize, width, kind, 0, numpy.byteorder == ">")
+    return DType(str(numpy), DESCRIBED, numpy.itemsize, width, kind, 0, numpy.byteorder == ">", numpy)
 
 
 def _describe(numpy: np.dtype[Any]) -> Any:
@@ -165,7 +181,7 @@ def _describe(numpy: np.dtype[Any]) -> Any:
             "itemsize": numpy.itemsize,
         }
     if numpy.type.__module__.startswith("ml_dtypes"):
-        return (">" if numpy.byteorder == ">" else "<") + numpy.type.__name__
+        return (">" if numpy.byteorder == ">" else "<") + "ml_dtypes." + numpy.type.__name__
     return numpy.str
 
 
@@ -177,8 +193,8 @@ def _rebuild(description: Any) -> np.dtype[Any]:
     elif isinstance(description, dict):
         formats = [_rebuild(item) for item in description["formats"]]
         numpy = np.dtype({**description, "formats": formats})  # type: ignore[call-overload]
-    elif isinstance(extension := getattr(ml_dtypes, description[1:], None), type):
-        numpy = np.dtype(extension)
+    elif description[1:].startswith("ml_dtypes."):
+        numpy = np.dtype(_extension(description.partition(".")[2]))
         numpy = numpy.newbyteorder(">") if description[0] == ">" else numpy
     else:
         numpy = np.dtype(description)

@@ -14,3 +14,5 @@ cdef class BytesBuilder:
 cpdef Scratch borrow_scratch(size_t size)
 cpdef return_scratch(Scratch scratch)
 cdef void advise_huge_pages(void* data, size_t size) noexcept nogil
+cdef bint is_untouched(const uint8_t* data, size_t size) noexcept nogil
+cdef void populate(uint8_t* data, size_t size) noexcept nogil

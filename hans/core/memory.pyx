@@ -2,7 +2,8 @@
 
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.ref cimport Py_XDECREF
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free
+from posix.stdlib cimport posix_memalign
 
 
 cdef extern from "Python.h":
@@ -17,11 +18,20 @@ cdef extern from "<sys/mman.h>" nogil:
     #else
     #define madvise_huge(start, size) ((void)0)
     #endif
+    #ifdef MADV_POPULATE_WRITE
+    #define madvise_populate(start, size) madvise(start, size, MADV_POPULATE_WRITE)
+    #else
+    #define madvise_populate(start, size) ((void)0)
+    #endif
     """
+    int mincore(void*, size_t, void*)
+    void madvise_populate(void*, size_t)
     void madvise_huge(void*, size_t)
 
 cdef enum:
     PAGE = 4096
+    HUGE_PAGE = 2 << 20
+    WORTH_POPULATING = 128 << 10
     WORTH_HUGE_PAGES = 4 << 20
 
 cdef list idle_scratch = []
@@ -34,14 +44,30 @@ cdef void advise_huge_pages(void* data, size_t size) noexcept nogil:
         madvise_huge(<char*>data - before, size + before)
 
 
+cdef bint is_untouched(const uint8_t* data, size_t size) noexcept nogil:
+    """Whether new memory has no pages yet, judging by its middle."""
+    cdef uint8_t resident = 1
+    if size >= WORTH_POPULATING:
+        mincore(<void*>((<size_t>data + size // 2) // PAGE * PAGE), 1, &resident)
+    return not resident & 1
+
+
+cdef void populate(uint8_t* data, size_t size) noexcept nogil:
+    """Get the pages in one call, instead of one fault each."""
+    cdef size_t before = <size_t>data % PAGE
+    madvise_populate(data - before, size + before)
+
+
 cdef class Scratch:
     """Uninitialised memory, with the buffer protocol."""
 
     def __cinit__(self, size_t size):
-        self.data = <uint8_t*>malloc(max(size, 1))
-        self.size = size
-        if self.data == NULL:
+        # In huge pages, a segment's working set spreads evenly over L2 instead of colliding by chance.
+        cdef size_t alignment = HUGE_PAGE if size >= WORTH_HUGE_PAGES else 64
+        if posix_memalign(<void**>&self.data, alignment, max(size, 1)):
             raise MemoryError(f"no memory for {size} bytes of scratch")
+        self.size = size
+        advise_huge_pages(self.data, size)
 
     def __dealloc__(self):
         free(self.data)

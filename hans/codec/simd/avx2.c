@@ -82,6 +82,9 @@ INLINE U16 widen_half(U8 v, int half) {
     return (U16)_mm256_cvtepu8_epi16(half ? _mm256_extracti128_si256((M)v, 1) : _mm256_castsi256_si128((M)v));
 }
 
+/* The inverse of zip8, for values below 256. */
+INLINE U8 narrow_shorts(U16 a, U16 b) { return (U8)_mm256_packus_epi16((M)a, (M)b); }
+
 /* Four vectors of values below 256, as one of bytes. */
 INLINE U8 narrow_words(const U32 *v) {
     M bytes = _mm256_packus_epi16(_mm256_packus_epi32((M)v[0], (M)v[1]), _mm256_packus_epi32((M)v[2], (M)v[3]));
@@ -104,28 +107,26 @@ INLINE void multiply_add8(U8 high, U8 frequency, U8 offset, U8 *low_out, U8 *hig
     unzip8((U8)_mm256_maddubs_epi16((M)a, (M)x), (U8)_mm256_maddubs_epi16((M)b, (M)y), low_out, high_out);
 }
 
-static struct {
-    uint8_t refill_first[256][16], refill_second[256][16]; /* their sum serves sixteen byte lanes */
-    uint64_t spill_bytes[256];
-    uint8_t refill_words[256][2][32];
-    uint8_t spill_words[256][16];
-} shuffles __attribute__((aligned(64)));
+/* Indexed by lane mask. The first two, added, serve sixteen byte lanes. */
+#define TABLE static __attribute__((aligned(64)))
+TABLE uint8_t byte_refills_low[256][16], byte_refills_high[256][16];
+TABLE uint64_t byte_spills[256];
+TABLE uint8_t word_refills[256][32], word_spills[256][16];
 
 static void build_shuffles(void) {
-    memset(shuffles.refill_words, 128, sizeof shuffles.refill_words);
+    memset(word_refills, 128, sizeof word_refills);
     for (int mask = 0; mask < 256; mask++) {
         int total = __builtin_popcount(mask), rank = 0;
         for (int lane = 0; lane < 8; lane++) {
-            uint8_t *own = shuffles.refill_words[mask][0] + 4 * lane, *fresh = own + 32;
+            uint8_t *fresh = word_refills[mask] + 4 * lane;
             int set = mask >> lane & 1, spilled = 8 - total + rank;
-            shuffles.refill_first[mask][lane] = shuffles.refill_second[mask][8 + lane] = rank;
-            shuffles.refill_first[mask][8 + lane] = total;
-            for (int byte = 2 * set; byte < 4; byte++) own[byte] = 4 * (lane % 4) + byte - 2 * set;
+            byte_refills_low[mask][lane] = byte_refills_high[mask][8 + lane] = rank;
+            byte_refills_low[mask][8 + lane] = total;
             if (!set) continue;
-            shuffles.spill_bytes[mask] |= (uint64_t)lane << 8 * spilled;
+            byte_spills[mask] |= (uint64_t)lane << 8 * spilled;
             for (int byte = 0; byte < 2; byte++) {
                 fresh[byte] = 2 * rank + byte;
-                shuffles.spill_words[mask][2 * spilled + byte] = 4 * (lane % 4) + 2 * (lane / 4) + byte;
+                word_spills[mask][2 * spilled + byte] = 4 * (lane % 4) + 2 * (lane / 4) + byte;
             }
             rank++;
         }
@@ -135,8 +136,8 @@ static void build_shuffles(void) {
 /* Deals the next bytes to the masked lanes, in order; the other lanes get anything. */
 INLINE U8 refill_bytes(U8 mask, uint8_t **cursor) {
     size_t bits = mask_bits(mask);
-    U8 index = load_halves(shuffles.refill_first[bits & 255], shuffles.refill_first[bits >> 16 & 255]) +
-               load_halves(shuffles.refill_second[bits >> 8 & 255], shuffles.refill_second[bits >> 24]);
+    U8 index = load_halves(byte_refills_low[bits & 255], byte_refills_low[bits >> 16 & 255]) +
+               load_halves(byte_refills_high[bits >> 8 & 255], byte_refills_high[bits >> 24]);
     U8 bytes = load_halves(*cursor, *cursor + __builtin_popcountll(bits & 0xffff));
     *cursor += __builtin_popcountll(bits);
     return lookup(bytes, index);
@@ -146,7 +147,7 @@ INLINE U8 refill_bytes(U8 mask, uint8_t **cursor) {
 INLINE void spill_bytes(U8 mask, U8 bytes, uint8_t **cursor) {
     size_t bits = mask_bits(mask);
     M quarters[4];
-    UNROLL for (int i = 0; i < 4; i++) quarters[i] = _mm256_set1_epi64x(shuffles.spill_bytes[bits >> 8 * i & 255]);
+    UNROLL for (int i = 0; i < 4; i++) quarters[i] = _mm256_set1_epi64x(byte_spills[bits >> 8 * i & 255]);
     U64 index = (U64)_mm256_blend_epi32(_mm256_blend_epi32(quarters[0], quarters[1], 0x0c),
                                         _mm256_blend_epi32(quarters[2], quarters[3], 0xc0), 0xf0);
     M packed = (M)lookup(bytes, (U8)(index | (U64){0, 0x0808080808080808, 0, 0x0808080808080808}));
@@ -162,9 +163,9 @@ INLINE void spill_bytes(U8 mask, U8 bytes, uint8_t **cursor) {
 /* Shifts the next 16-bit words into the masked states. */
 INLINE U32 refill_words(I32 mask, U32 state, uint8_t **cursor) {
     size_t bits = (unsigned)_mm256_movemask_ps((__m256)mask);
-    U8 fresh = lookup(load_table(*cursor), load(shuffles.refill_words[bits][1]));
+    U8 fresh = lookup(load_table(*cursor), load(word_refills[bits]));
     *cursor += 2 * __builtin_popcountll(bits);
-    return (U32)(lookup((U8)state, load(shuffles.refill_words[bits][0])) | fresh);
+    return state << ((U32)mask & 16) | (U32)fresh;
 }
 
 /* Writes the low 16 bits of the masked states below the cursor, in order. */
@@ -172,8 +173,16 @@ INLINE void spill_words(I32 mask, U32 state, uint8_t **cursor) {
     size_t bits = (unsigned)_mm256_movemask_ps((__m256)mask);
     __m128i upper = _mm_slli_epi32(_mm256_extracti128_si256((M)state, 1), 16);
     Half words = (Half)_mm_blend_epi16(_mm256_castsi256_si128((M)state), upper, 0xaa);
-    store_half(*cursor - 16, lookup_half(words, load_half(shuffles.spill_words[bits])));
+    store_half(*cursor - 16, lookup_half(words, load_half(word_spills[bits])));
     *cursor -= 2 * __builtin_popcountll(bits);
+}
+
+/* `to` is aligned to 64 bytes. These stores skip reading the old contents, which halves the traffic. */
+KERNEL size_t copy_past_cache(uint8_t *to, const uint8_t *from, size_t size) {
+    size -= size % 64;
+    for (size_t i = 0; i < size; i += 32) _mm256_stream_si256((M *)(to + i), (M)load(from + i));
+    _mm_sfence();
+    return size;
 }
 
 #include "loops.h"

@@ -9,7 +9,7 @@
 
 /* From `width` vectors of words to one vector per byte position. */
 INLINE void to_planes(int width, int rotation, U8 *v) {
-    UNROLL for (int group = width; group > 2; group /= 2) {
+    UNROLL for (int round = 0; round < width / 4; round++) {
         U8 sorted[8];
         UNROLL for (int i = 0; i < width / 2; i++) unzip16(v[2 * i], v[2 * i + 1], &sorted[i], &sorted[width / 2 + i]);
         UNROLL for (int i = 0; i < width; i++) v[i] = sorted[i];
@@ -21,7 +21,7 @@ INLINE void to_planes(int width, int rotation, U8 *v) {
 INLINE void from_planes(int width, int rotation, U8 *v) {
     UNROLL for (int i = 0; i < width; i += 2) zip8(v[i], v[i + 1], &v[i], &v[i + 1]);
     if (rotation) UNROLL for (int i = width - 2; i < width; i++) v[i] = rotate16(v[i], 16 - rotation);
-    UNROLL for (int group = width; group > 2; group /= 2) {
+    UNROLL for (int round = 0; round < width / 4; round++) {
         U8 mixed[8];
         UNROLL for (int i = 0; i < width / 2; i++) zip16(v[i], v[width / 2 + i], &mixed[2 * i], &mixed[2 * i + 1]);
         UNROLL for (int i = 0; i < width; i++) v[i] = mixed[i];
@@ -32,7 +32,7 @@ INLINE size_t split_planes_of(int width, const uint8_t *words, size_t n, int rot
     uint8_t *to[8];
     memcpy(to, planes, width * sizeof *to);
     size_t i = 0;
-    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+    ROLLED for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
         U8 v[8];
         load_run(words + i * width, width, v);
         if (width == 1) v[0] = rotate8(v[0], rotation);
@@ -46,7 +46,7 @@ INLINE size_t join_planes_of(int width, const uint8_t **planes, size_t n, int ro
     const uint8_t *from[8];
     memcpy(from, planes, width * sizeof *from);
     size_t i = 0;
-    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+    ROLLED for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
         U8 v[8];
         UNROLL for (int k = 0; k < width; k++) v[k] = load(from[k] + i);
         if (width == 1) v[0] = rotate8(v[0], 8 - rotation);
@@ -67,6 +67,32 @@ KERNEL size_t join_planes(const uint8_t **planes, size_t n, int width, int rotat
     return BY_WIDTH(join_planes_of, width, planes, n, rotation, words);
 }
 
+/* The checksum runs on the scalar units while the vector units shuffle, or wait for memory. */
+INLINE size_t split_and_sum_of(int width, int rotation, const uint8_t *words, size_t n, uint8_t **planes, uint32_t *crc) {
+    uint8_t *to[4];
+    UNROLL for (int k = 0; k < width; k++) to[k] = planes[k];
+    size_t i = 0;
+    while (i + CRC_CHUNK / width <= n) {
+        Stripes stripes = {words + i * width};
+        ROLLED for (size_t end = i + CRC_CHUNK / width; i < end; i += VECTOR_BYTES) {
+            U8 v[4];
+            UNROLL for (int k = 0; k < width * VECTOR_BYTES; k += 64) __builtin_prefetch(words + i * width + 3072 + k);
+            sum_stripes(&stripes, width * VECTOR_BYTES);
+            load_run(words + i * width, width, v);
+            to_planes(width, rotation, v);
+            UNROLL for (int k = 0; k < width; k++) store(to[k] + i, v[k]);
+        }
+        *crc = ~join_stripes(~*crc, stripes.sums);
+    }
+    return i;
+}
+
+KERNEL size_t split_and_sum(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes, uint32_t *crc) {
+    if (rotation > 1 || (width != 2 && width != 4)) return 0;
+    if (width == 2) return rotation ? split_and_sum_of(2, 1, words, n, planes, crc) : split_and_sum_of(2, 0, words, n, planes, crc);
+    return rotation ? split_and_sum_of(4, 1, words, n, planes, crc) : split_and_sum_of(4, 0, words, n, planes, crc);
+}
+
 /* Sixteen four-byte words and their three-byte remainders: [to][from] shuffles one half into another. */
 static uint8_t triples_from_words[3][4][16], words_from_triples[4][3][16];
 
@@ -82,7 +108,7 @@ static void build_triple_shuffles(void) {
 
 KERNEL size_t split_top(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest) {
     size_t i = 0;
-    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+    ROLLED for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
         U8 v[4], triples[3];
         if (width == 2) {
             load_run(words + 2 * i, 2, v);
@@ -102,26 +128,32 @@ KERNEL size_t split_top(const uint8_t *words, size_t n, int width, uint8_t *top,
     return i;
 }
 
-KERNEL size_t join_top(const uint8_t *top, const uint8_t *rest, size_t n, int width, uint8_t *words) {
+INLINE void words_from_top(int width, U8 top, const uint8_t *rest, U8 *v) {
+    U8 triples[3];
+    v[0] = width == 2 ? load(rest) : splat8(0);
+    v[1] = v[2] = splat8(0);
+    v[width - 1] = rotate8(top, 7);
+    from_planes(width, 0, v);
+    if (width == 2) return;
+    load_run(rest, 3, triples);
+    UNROLL for (int k = 0; k < 3; k++) {
+        v[k] |= lookup(triples[k], load_table(words_from_triples[k][k]));
+        v[k + 1] |= lookup(triples[k], load_table(words_from_triples[k + 1][k]));
+    }
+}
+
+INLINE size_t join_top_of(int width, const uint8_t *top, const uint8_t *rest, size_t n, uint8_t *words) {
     size_t i = 0;
-    for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
-        U8 high = rotate8(load(top + i), 7), triples[3];
-        if (width == 2) {
-            U8 v[2] = {load(rest + i), high};
-            from_planes(2, 0, v);
-            store_run(words + 2 * i, 2, v);
-            continue;
-        }
-        U8 v[4] = {{0}, {0}, {0}, high};
-        from_planes(4, 0, v);
-        load_run(rest + 3 * i, 3, triples);
-        UNROLL for (int k = 0; k < 3; k++) {
-            v[k] |= lookup(triples[k], load_table(words_from_triples[k][k]));
-            v[k + 1] |= lookup(triples[k], load_table(words_from_triples[k + 1][k]));
-        }
-        store_run(words + 4 * i, 4, v);
+    ROLLED for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        U8 v[4];
+        words_from_top(width, load(top + i), rest + i * (width - 1), v);
+        store_run(words + i * width, width, v);
     }
     return i;
+}
+
+KERNEL size_t join_top(const uint8_t *top, const uint8_t *rest, size_t n, int width, uint8_t *words) {
+    return width == 2 ? join_top_of(2, top, rest, n, words) : join_top_of(4, top, rest, n, words);
 }
 
 #define BY_BITS(function, bits, ...)          \
@@ -136,7 +168,7 @@ KERNEL size_t join_top(const uint8_t *top, const uint8_t *rest, size_t n, int wi
 /* 256 values are 8 rows of 32 lanes. Each lane's eight fields are joined into `bits` bytes. */
 INLINE size_t pack_bits_of(int bits, const uint8_t *bytes, size_t n, int shift, uint8_t *packed) {
     size_t i = 0;
-    for (; i + 256 <= n; i += 256, packed += 32 * bits)
+    ROLLED for (; i + 256 <= n; i += 256, packed += 32 * bits)
         for (int lane = 0; lane < 32; lane += VECTOR_BYTES) {
             U8 rows[8] = {{0}};
             UNROLL for (int k = 0; k < 8; k++) {
@@ -152,7 +184,7 @@ INLINE size_t pack_bits_of(int bits, const uint8_t *bytes, size_t n, int shift, 
 
 INLINE size_t unpack_bits_of(int bits, const uint8_t *packed, size_t n, int shift, uint8_t constant, uint8_t *bytes) {
     size_t i = 0;
-    for (; i + 256 <= n; i += 256, packed += 32 * bits)
+    ROLLED for (; i + 256 <= n; i += 256, packed += 32 * bits)
         for (int lane = 0; lane < 32; lane += VECTOR_BYTES)
             UNROLL for (int k = 0; k < 8; k++) {
                 int row = k * bits / 8, at = k * bits % 8;
@@ -218,7 +250,7 @@ INLINE size_t compact_of(int width, const uint8_t *words, size_t n, uint64_t fil
     Half filler = repeat_item(fill, width);
     uint8_t *to = *kept;
     size_t i = 0;
-    for (; i + 16 <= n; i += 8) {
+    ROLLED for (; i + 16 <= n; i += 8) {
         unsigned bits = 0;
         UNROLL for (int k = 0; k < 8; k += items) {
             Half v = load_half(words + (i + k) * width);
@@ -238,7 +270,7 @@ INLINE size_t expand_of(int width, const uint8_t **kept, const uint8_t *bitmap, 
     Half filler = repeat_item(fill, width);
     const uint8_t *from = *kept;
     size_t i = 0;
-    for (; i + 16 <= n; i += 8) {
+    ROLLED for (; i + 16 <= n; i += 8) {
         unsigned bits = bitmap[i / 8];
         UNROLL for (int k = 0; k < 8; k += items) {
             unsigned mask = bits >> k & ((1 << items) - 1);

@@ -12,27 +12,33 @@
 
 enum { MAX_NARROW_LANES = 128, MAX_WIDE_LANES = 64, WIDE_BITS = 12, WIDE_FLOOR = 1 << 15 };
 
-/* Memory that a later step needs. The coders are bound by arithmetic, so they fetch it for free. */
-typedef struct {
-    const uint8_t *next;
-    size_t bytes_per_symbol;
-} Lookahead;
-
 /* One interleaved rANS stream. Encoders move the cursor down and may scribble 16 bytes below it. */
 typedef struct {
-    int lanes;
+    int narrow, lanes;
+    /* Byte `first + i` is symbol i. Symbol `count` is the escape, for which `escapes` has the byte. */
+    int first, count;
+    const uint8_t *escapes;
+    size_t escape_count, escapes_used;
     uint8_t *cursor;
     const uint8_t *readable_end;
-    Lookahead ahead[2];
-    /* Narrow: a state is high * 256 + low. Byte `first + i` is symbol i, and `count` the escape. */
+    /* Narrow: a state is high * 256 + low. */
     uint8_t low[MAX_NARROW_LANES], high[MAX_NARROW_LANES];
-    uint8_t first, count, frequency[16], start[16];
+    uint8_t frequency[16], start[16];
     uint8_t last_slot_before[32];
     /* Wide: encoding maps context * 256 + byte to start << 16 | frequency; decoding maps
      * context * 4096 + slot to byte << 24 | frequency << 12 | slot - start. */
     uint32_t state[MAX_WIDE_LANES];
     uint32_t *table;
 } Coder;
+
+/* The lower bytes that decoded symbols are joined with: planes, or with `is_top` one run of whole
+ * remainders. `crc` is the checksum of the words before `unsummed`. */
+typedef struct {
+    int width, rotation, is_top;
+    const uint8_t *planes[8];
+    const uint8_t *unsummed;
+    uint32_t crc;
+} Joining;
 
 /* A float's top 16 bits become a symbol, level * 2 + sign, and `shift` raw bits. */
 typedef struct {
@@ -48,6 +54,8 @@ typedef struct {
     const char *name;
     size_t (*crc32c)(uint32_t *crc, const uint8_t *data, size_t size);
     size_t (*split_planes)(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes);
+    size_t (*split_and_sum)(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes,
+                            uint32_t *crc);
     size_t (*join_planes)(const uint8_t **planes, size_t n, int width, int rotation, uint8_t *words);
     size_t (*split_top)(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest);
     size_t (*join_top)(const uint8_t *top, const uint8_t *rest, size_t n, int width, uint8_t *words);
@@ -56,14 +64,16 @@ typedef struct {
                           uint8_t *bytes);
     size_t (*find_outside)(const uint8_t *bytes, size_t n, uint8_t first, uint8_t span,
                            uint16_t *positions, size_t *found);
-    size_t (*narrow_encode)(Coder *coder, const uint8_t *bytes, size_t n);
-    size_t (*narrow_decode)(Coder *coder, uint8_t *bytes, size_t n);
-    size_t (*wide_encode)(Coder *coder, const uint8_t *bytes, const uint8_t *contexts, size_t n);
-    size_t (*wide_decode)(Coder *coder, uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*copy_past_cache)(uint8_t *to, const uint8_t *from, size_t size);
+    size_t (*encode_bytes)(Coder *coder, const uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*decode_bytes)(Coder *coder, uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*decode_words)(Coder *coder, uint8_t *words, Joining *joining, size_t n);
     size_t (*split_scaled)(const uint8_t *high, const uint8_t *low, const uint8_t *adjust, size_t n,
                            const Scaling *scaling, uint8_t *symbols, uint8_t *rest);
     size_t (*join_scaled)(const uint8_t *symbols, const uint8_t *rest, const uint8_t *adjust, size_t n,
                           const Scaling *scaling, uint8_t *high, uint8_t *low);
+    size_t (*scaled_words)(const uint8_t *symbols, const uint8_t *adjust, size_t n, const Scaling *scaling,
+                           Joining *joining, uint8_t *words);
     size_t (*tally_row)(const uint8_t *symbols, const uint8_t *column_levels, size_t n, uint8_t row_level,
                         const uint8_t *weights, uint32_t *row_sum, uint16_t *column_sums,
                         uint8_t *negatives);

@@ -2,24 +2,27 @@
 #include "checksum_loops.h"
 #include "field_loops.h"
 #include "model_loops.h"
-#include "rans_loops.h"
+#include "encode_loops.h"
+#include "decode_loops.h"
 
 static const Kernels *shared_kernels(const char *name) {
     static Kernels kernels = {
         .crc32c = crc32c,
         .split_planes = split_planes,
+        .split_and_sum = split_and_sum,
         .join_planes = join_planes,
         .split_top = split_top,
         .join_top = join_top,
         .pack_bits = pack_bits,
         .unpack_bits = unpack_bits,
         .find_outside = find_outside,
-        .narrow_encode = narrow_encode,
-        .narrow_decode = narrow_decode,
-        .wide_encode = wide_encode,
-        .wide_decode = wide_decode,
+        .copy_past_cache = copy_past_cache,
+        .encode_bytes = encode_bytes,
+        .decode_bytes = decode_bytes,
+        .decode_words = decode_words,
         .split_scaled = split_scaled,
         .join_scaled = join_scaled,
+        .scaled_words = scaled_words,
         .tally_row = tally_row,
         .fingerprint = fingerprint,
         .split_delta = split_delta,

@@ -84,6 +84,8 @@ INLINE U32 widen_bytes(const void *from) {
 INLINE U32 widen_shorts(const void *from) { return (U32)vmovl_u16(vcreate_u16(load64(from))); }
 INLINE U16 widen_half(U8 v, int half) { return (U16)(half ? vmovl_high_u8((B)v) : vmovl_u8(vget_low_u8((B)v))); }
 
+INLINE U8 narrow_shorts(U16 a, U16 b) { return (U8)vuzp1q_u8((B)a, (B)b); }
+
 INLINE U8 narrow_words(const U32 *v) {
     return (U8)vuzp1q_u8((B)vuzp1q_u16((H)v[0], (H)v[1]), (B)vuzp1q_u16((H)v[2], (H)v[3]));
 }
@@ -153,6 +155,9 @@ INLINE void spill_words(I32 mask, U32 state, uint8_t **cursor) {
     vst1_u8(*cursor - 8, vqtbl1_u8((B)state, vld1_u8(shuffles.spill_words[bits])));
     *cursor -= 2 * shuffles.count[bits];
 }
+
+/* Arm cores notice a long run of stores by themselves, so memcpy does it all. */
+KERNEL size_t copy_past_cache(uint8_t *to, const uint8_t *from, size_t size) { return 0; }
 
 #include "loops.h"
 

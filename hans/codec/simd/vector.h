@@ -8,6 +8,10 @@
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define KERNEL static TARGET
 #define UNROLL _Pragma("GCC unroll 16")
+/* For a loop around unrolled ones, which GCC may otherwise unroll too, past the instruction cache. */
+#define ROLLED _Pragma("GCC unroll 1")
+/* Makes the compiler read indexes back from memory, which is cheaper than extracting lanes. */
+#define THROUGH_MEMORY(array) __asm__("" : "+m"(array))
 
 typedef uint8_t U8 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int8_t I8 __attribute__((vector_size(VECTOR_BYTES)));
