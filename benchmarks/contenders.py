@@ -1,13 +1,18 @@
 """hans and its peers, each through its public API, on one thread unless named otherwise."""
 
+import filecmp
+import shutil
+import tempfile
+import time
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import zstandard
 
 import hans
-from benchmarks.timing import Codec, as_bytes
+from benchmarks.timing import Codec, Result, as_bytes, ram_folder
 
 FLOATS = ("bfloat16", "float16", "float32")
 Bases = Mapping[int, np.ndarray]  # by the id of the tensor that each is the base of
@@ -53,7 +58,12 @@ def zstd(level: int) -> Codec:
 def blosc(coder: str, level: int, shuffle: str) -> Codec:
     import blosc2
 
-    options = {"codec": blosc2.Codec[coder], "clevel": level, "filters": [blosc2.Filter[shuffle]], "nthreads": 1}
+    options = {
+        "codec": blosc2.Codec[coder],
+        "clevel": level,
+        "filters": [blosc2.Filter[shuffle]],
+        "nthreads": 1,
+    }
     return Codec(
         f"blosc2 {coder.lower()} {shuffle.lower()}",
         lambda x: blosc2.compress2(as_bytes(x), typesize=x.itemsize, **options),
@@ -120,3 +130,36 @@ def peers() -> list[Codec]:
         zipnn(),
         openzl(),
     ]
+
+
+def lmz_files(path: Path, base: Path | None = None) -> Result:
+    """lmz takes only whole files, so it runs file to file, in RAM where there is such a folder."""
+    import lmz
+
+    with tempfile.TemporaryDirectory(dir=ram_folder()) as name:
+        source, archive, restored = (
+            Path(name, part) for part in ("model.safetensors", "archive", "restored")
+        )
+        shutil.copyfile(path, source)
+        size, size_before = source.stat().st_size, 0
+        if base:  # it codes a file against an earlier member of the same archive
+            shutil.copyfile(base, Path(name, "base.safetensors"))
+            lmz.compress(str(Path(name, "base.safetensors")), str(archive), workers=1)
+            size_before = archive.stat().st_size
+        start = time.perf_counter()
+        if base:
+            lmz.append(str(archive), str(source), workers=1)
+        else:
+            lmz.compress(str(source), str(archive), workers=1)
+        middle = time.perf_counter()
+        if base:
+            lmz.extract(str(archive), source.name, str(restored), workers=1)
+        else:
+            lmz.decompress(str(archive), str(restored), workers=1)
+        end = time.perf_counter()
+        if not filecmp.cmp(source, restored, shallow=False):
+            raise AssertionError("lmz did not restore the file")
+        percent = 100 * (archive.stat().st_size - size_before) / size
+    return Result(
+        "lmz (file to file)", True, percent, size / (middle - start) / 1e9, size / (end - middle) / 1e9
+    )

@@ -1,6 +1,7 @@
 """Times codecs tensor by tensor, in interleaved rounds, and checks every round trip."""
 
 import ctypes
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,10 @@ def keep_allocator_warm() -> bool:
     return bool(mallopt and mallopt(M_MMAP_MAX, 0) and mallopt(M_TRIM_THRESHOLD, 2**31 - 1))
 
 
+def ram_folder() -> str | None:
+    return "/dev/shm" if os.path.isdir("/dev/shm") else None
+
+
 def as_bytes(data: Any) -> np.ndarray:
     return data.reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
 
@@ -70,4 +75,7 @@ def measure(codecs: Sequence[Codec], tensors: Sequence[np.ndarray], rounds: int)
 def print_table(title: str, results: Sequence[Result]) -> None:
     print(f"\n{title}\n\n| codec | size | encode GB/s | decode GB/s |\n|---|---|---|---|")
     for row in results:
-        print(f"| {row.codec} | {row.percent:.2f}% | {row.encode_gbps:.2f} | {row.decode_gbps:.2f} |", flush=True)
+        print(
+            f"| {row.codec} | {row.percent:.2f}% | {row.encode_gbps:.2f} | {row.decode_gbps:.2f} |",
+            flush=True,
+        )

@@ -5,7 +5,13 @@ from hans._version import __version__
 from hans.codec.encode_decode import bytes_used, decode, encode
 from hans.codec.operator_calls import encode_bound
 from hans.codec.round_trip import compress, decompress
-from hans.core.errors import CorruptDataError, HansError, MismatchError, ParameterError, UnsupportedFormatError
+from hans.core.errors import (
+    CorruptDataError,
+    HansError,
+    MismatchError,
+    ParameterError,
+    UnsupportedFormatError,
+)
 from hans.core.stream import Stream
 
 __all__ = [

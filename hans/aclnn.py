@@ -38,18 +38,29 @@ def hans_encode_get_workspace_size(
     ).phase_one()
 
 
-def hans_encode(workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None) -> None:
+def hans_encode(
+    workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None
+) -> None:
     """Phase two of HansEncode."""
     phase_two(HANS_ENCODE, workspace, workspace_size, executor, stream)
 
 
 def hans_decode_get_workspace_size(
-    mantissa: Any, fixed: Any, var: Any, pdf: Any, reshuff: bool | None, out: Any, *, threads: int | None = None
+    mantissa: Any,
+    fixed: Any,
+    var: Any,
+    pdf: Any,
+    reshuff: bool | None,
+    out: Any,
+    *,
+    threads: int | None = None,
 ) -> tuple[int, Executor]:
     """Phase one of HansDecode. It reads no data, so the encoder may still be queued. See `hans.decode`."""
     return prepare_decode(view_buffers(mantissa, fixed, var), pdf, reshuff, out, threads=threads).phase_one()
 
 
-def hans_decode(workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None) -> None:
+def hans_decode(
+    workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None
+) -> None:
     """Phase two of HansDecode."""
     phase_two(HANS_DECODE, workspace, workspace_size, executor, stream)

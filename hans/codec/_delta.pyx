@@ -150,17 +150,19 @@ cdef void write_delta(
     write_stream(writer, symbols, n)
 
 
-cdef inline void add_raw_bits(
-    const uint32_t* partial, const uint8_t* raw_bits, size_t n, const uint8_t* raw, size_t position,
-    int width, int drop, uint8_t* words
+cdef void add_raw_bits(
+    const uint32_t* partial, const uint8_t* raw_bits, size_t n, Binning binning, const uint8_t* raw,
+    size_t position, uint8_t* words
 ) noexcept nogil:
-    cdef size_t i, count
+    cdef size_t start = position
+    cdef size_t i = vector.add_raw_bits(partial, raw_bits, n, &binning, raw, &start, words) if vector else 0
+    cdef int width = binning.width, drop = binning.drop
     cdef uint32_t bits
-    for i in range(n):
-        count = raw_bits[i]
-        bits = load_word(raw + position // 8, 8) >> position % 8 & low_bits[count]
+    position = start
+    for i in range(i, n):
+        bits = load_word(raw + position // 8, 8) >> position % 8 & low_bits[raw_bits[i]]
+        position += raw_bits[i]
         store_word(words + i * width, width, (partial[i] | bits) << drop)
-        position += count
 
 
 cdef bint read_delta(Reader* reader, Arena* arena, const Target* target, const uint8_t* base) noexcept nogil:
@@ -168,7 +170,7 @@ cdef bint read_delta(Reader* reader, Arena* arena, const Target* target, const u
     cdef Source source
     cdef uint32_t partial[BLOCK]
     cdef uint8_t raw_bits[BLOCK]
-    cdef uint8_t padded[4 * BLOCK + 16]
+    cdef uint8_t padded[4 * BLOCK + 32]
     cdef const uint8_t* symbols
     cdef uint8_t* words
     cdef size_t n, end, length, start = 0, position = 0
@@ -195,11 +197,8 @@ cdef bint read_delta(Reader* reader, Arena* arena, const Target* target, const u
             return False
         length = ceil_div(end, 8) - position // 8
         memcpy(padded, raw + position // 8, length)
-        memset(padded + length, 0, 8)
-        if width == 2 and not binning.drop:  # constants make the common case a third faster
-            add_raw_bits(partial, raw_bits, n, padded, position % 8, 2, 0, words)
-        else:
-            add_raw_bits(partial, raw_bits, n, padded, position % 8, width, binning.drop, words)
+        memset(padded + length, 0, 16)
+        add_raw_bits(partial, raw_bits, n, binning, padded, position % 8, words)
         if target.crc:
             target.crc[0] = crc32c(target.crc[0], words, n * width)
         start, position = start + n, end

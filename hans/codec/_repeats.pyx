@@ -85,7 +85,7 @@ cdef size_t size_by_parts(const uint8_t* data, size_t size, size_t parts) noexce
 
 
 cdef bint zstd_may_win(const uint8_t* data, size_t size, int width, size_t coded_size) noexcept nogil:
-    cdef size_t gram = ceil_div(gram_worth(26, size, coded_size), min(width, 4)) * min(width, 4)
+    cdef size_t gram = ceil_div(gram_worth(30 if width == 1 else 26, size, coded_size), min(width, 4)) * min(width, 4)
     if size < MIN_SIZE or gram > MAX_GRAM:
         return size >= MIN_SIZE
     cdef size_t plain_size = size_by_parts(data, size, 1 + (size >= 8192))

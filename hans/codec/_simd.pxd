@@ -70,6 +70,9 @@ cdef extern from "kernels.h" nogil:
         size_t (*join_delta)(
             const uint8_t*, const uint8_t*, size_t, const Binning*, uint32_t*, uint8_t*
         ) noexcept nogil
+        size_t (*add_raw_bits)(
+            const uint32_t*, const uint8_t*, size_t, const Binning*, const uint8_t*, size_t*, uint8_t*
+        ) noexcept nogil
         size_t (*compact)(const uint8_t*, size_t, int, uint64_t, uint8_t*, uint8_t**) noexcept nogil
         size_t (*expand)(const uint8_t**, const uint8_t*, size_t, int, uint64_t, uint8_t*) noexcept nogil
 

@@ -145,7 +145,15 @@ def to_text(dtype: DType) -> bytes:
 def from_text(text: bytes) -> DType:
     try:
         return from_numpy(_rebuild(json.loads(text)))
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError, RecursionError, SyntaxError) as error:
+    except (
+        TypeError,
+        ValueError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        SyntaxError,
+    ) as error:
         raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
 
 

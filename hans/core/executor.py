@@ -78,6 +78,8 @@ def _check_workspace(call: Call, workspace: object, workspace_size: int) -> Tens
     if not isinstance(workspace_size, int | np.integer) or workspace_size < call.workspace_size:
         raise ParameterError(f"workspace_size is {workspace_size!r}, and {call.workspace_size} is needed")
     if view.nbytes < workspace_size:
-        raise ParameterError(f"workspace holds {view.nbytes} bytes, less than workspace_size={workspace_size}")
+        raise ParameterError(
+            f"workspace holds {view.nbytes} bytes, less than workspace_size={workspace_size}"
+        )
     check_disjoint({"workspace": view}, {**call.inputs, **call.outputs})
     return view

@@ -43,7 +43,14 @@ def describe_torch(tensor: Any, name: str) -> tuple[int, DType, tuple[int, ...],
     if 0 not in shape and (not address or storage.nbytes() < (last + 1) * dtype.itemsize):
         raise ParameterError(f"{name} has no memory behind it: it is a wrapper, or its storage was freed")
     # The storage is held too, as assigning to `tensor.data` would release it.
-    return address, dtype, shape, tuple(step * dtype.itemsize for step in strides), (tensor, storage), not is_lazy
+    return (
+        address,
+        dtype,
+        shape,
+        tuple(step * dtype.itemsize for step in strides),
+        (tensor, storage),
+        not is_lazy,
+    )
 
 
 def note_torch_write(owner: Any) -> None:

@@ -83,6 +83,8 @@ typedef struct {
                           uint8_t *symbols, uint8_t *raw_bits);
     size_t (*join_delta)(const uint8_t *symbols, const uint8_t *base, size_t n, const Binning *binning,
                          uint32_t *words, uint8_t *raw_bits);
+    size_t (*add_raw_bits)(const uint32_t *partial, const uint8_t *raw_bits, size_t n, const Binning *binning,
+                           const uint8_t *raw, size_t *position, uint8_t *words);
     size_t (*compact)(const uint8_t *words, size_t n, int width, uint64_t fill, uint8_t *bitmap,
                       uint8_t **kept);
     size_t (*expand)(const uint8_t **kept, const uint8_t *bitmap, size_t n, int width, uint64_t fill,

@@ -27,6 +27,7 @@ static const Kernels *shared_kernels(const char *name) {
         .fingerprint = fingerprint,
         .split_delta = split_delta,
         .join_delta = join_delta,
+        .add_raw_bits = add_raw_bits,
         .compact = compact,
         .expand = expand,
     };

@@ -191,3 +191,32 @@ KERNEL size_t join_delta(const uint8_t *symbols, const uint8_t *base, size_t n, 
     }
     return i;
 }
+
+/* Four fields of up to 25 bits lie within 16 bytes, so one shuffle gives each lane the bytes of its own. */
+KERNEL size_t add_raw_bits(const uint32_t *partial, const uint8_t *raw_bits, size_t n, const Binning *parameters,
+                           const uint8_t *raw, size_t *position, uint8_t *words) {
+    typedef uint16_t Shorts __attribute__((vector_size(VECTOR_BYTES / 2)));
+    const Binning binning = *parameters;
+    if (8 * binning.width - binning.drop > 25) return 0;
+    size_t i = 0, at = *position;
+    ROLLED for (; i + VECTOR_WORDS <= n; i += VECTOR_WORDS) {
+        const uint8_t *from[2] = {raw, raw};
+        uint64_t starts = 0;
+        UNROLL for (int half = 0; half < VECTOR_BYTES / 16; half++) {
+            uint32_t counts;
+            memcpy(&counts, raw_bits + i + 4 * half, 4);
+            from[half] = raw + at / 8;
+            starts |= (uint64_t)(uint32_t)((counts << 8 | at % 8) * 0x01010101) << 32 * half;
+            at += counts * 0x01010101 >> 24;
+        }
+        U32 start = widen_bytes(&starts);
+        U32 bits = (U32)lookup(load_halves(from[0], from[1]), (U8)((start >> 3) * 0x01010101 + 0x03020100));
+        bits = bits >> (start & 7) & ~(splat32(UINT32_MAX) << widen_bytes(raw_bits + i));
+        U32 whole = ((U32)load(partial + i) | bits) << binning.drop;
+        Shorts shorts = __builtin_convertvector(whole, Shorts);
+        if (binning.width == 2) memcpy(words + 2 * i, &shorts, sizeof shorts);
+        else store(words + 4 * i, (U8)whole);
+    }
+    *position = at;
+    return i;
+}

@@ -21,6 +21,7 @@ typedef uint8x16_t B;
 typedef uint16x8_t H;
 typedef uint32x4_t W;
 
+INLINE U8 load_halves(const void *low, const void *high) { return load(low); }
 INLINE U8 load_table(const void *from) { return load(from); }
 INLINE U8 lookup(U8 table, U8 index) { return (U8)vqtbl1q_u8((B)table, (B)index); }
 INLINE Half lookup_half(Half table, Half index) { return lookup(table, index); }
