@@ -1,0 +1,43 @@
+# Each target sets up its own virtual environment on first use.
+PYTHON ?= python3
+SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
+DEV := .venv/bin
+
+.PHONY: demo test lint test-cross test-sanitized test-install bench clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python -m benchmarks.demo
+
+test: .venv/ready
+	$(DEV)/python -m pytest -q
+
+lint: .venv/ready
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/cython-lint $(filter %.pyx %.pxd,$(SOURCES))
+	$(DEV)/mypy
+
+# The instruction set that this machine lacks, under qemu. Needs Debian or Ubuntu.
+test-cross: .venv/ready
+	tests/platforms/cross.sh $(DEV)/python
+
+test-sanitized: .venv/ready
+	tests/platforms/sanitized.sh $(DEV)/python
+
+test-install: .venv/ready
+	tests/platforms/install.sh $(DEV)/python
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.tensors
+
+clean:
+	rm -rf .venv .venv-demo .venv-bench build dist *.egg-info
+	find hans -name '*.so' -delete
+
+.venv/ready: EXTRAS = dev
+.venv-demo/ready: EXTRAS = hub
+.venv-bench/ready: EXTRAS = bench
+.venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml $(SOURCES)
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@
