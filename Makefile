@@ -29,6 +29,7 @@ test-install: .venv/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.tensors
+	.venv-bench/bin/python -m benchmarks.files
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench build dist *.egg-info

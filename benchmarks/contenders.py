@@ -103,6 +103,8 @@ def openzl() -> Codec:
         compressor, context = zl.Compressor(), zl.CCtx()
         if dtype.name in splits:
             rest = zl.graphs.Store()
+            if dtype.name == "float16":  # eleven bits, held in sixteen
+                rest = zl.nodes.ConvertStructToNumLE()(compressor, zl.graphs.Bitpack())
             graph = splits[dtype.name]()(compressor, sign_frac=rest, exponent=zl.graphs.Huffman())
         else:
             graph = zl.graphs.Compress()(compressor)

@@ -13,6 +13,9 @@ from hans.core.errors import (
     UnsupportedFormatError,
 )
 from hans.core.stream import Stream
+from hans.files.reading import load_file, safe_open
+from hans.files.saving import save_file
+from hans.files.whole_files import compress_file, decompress_file
 
 __all__ = [
     "CorruptDataError",
@@ -25,8 +28,13 @@ __all__ = [
     "aclnn",
     "bytes_used",
     "compress",
+    "compress_file",
     "decode",
     "decompress",
+    "decompress_file",
     "encode",
     "encode_bound",
+    "load_file",
+    "safe_open",
+    "save_file",
 ]

@@ -1,6 +1,9 @@
+from typing import Any
+
 from hans.core.dtypes import DType
 from hans.core.view import TensorView
 
+def frame_bound(nbytes: int) -> int: ...
 def encode_frame(
     source: TensorView,
     coded_as: DType,
@@ -8,4 +11,7 @@ def encode_frame(
     thorough: bool,
     base: TensorView | None,
     threads: int | None,
-) -> bytes: ...
+    *,
+    into: TensorView | None = None,
+    always_try_zstd: bool = False,
+) -> Any: ...

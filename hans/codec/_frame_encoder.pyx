@@ -101,10 +101,19 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     return OUT_OF_MEMORY if writer.failed else OK
 
 
+def frame_bound(size_t nbytes):
+    """The most that a frame of raw bytes can take."""
+    return nbytes + (nbytes // (MIN_MATRIX // 2) + 2) * (SEGMENT_OVERHEAD + entry_size(True)) + 64
+
+
 def encode_frame(
-    TensorView source not None, coded_as, tuple shape, bint thorough, TensorView base, threads
+    TensorView source not None, coded_as, tuple shape, bint thorough, TensorView base, threads, *,
+    TensorView into=None, bint always_try_zstd=False
 ):
-    """`coded_as` and `shape` say how to read the source's bytes. `base` is None, or as large as the source."""
+    """`coded_as` and `shape` say how to read the source's bytes. `base` is None, or of the source's size.
+
+    Returns the frame; or, given `into`, writes it there and returns its length.
+    """
     cdef Job job
     cdef Outcome outcome
     assert base is None or base.nbytes == source.nbytes
@@ -112,7 +121,8 @@ def encode_frame(
     job.thorough, job.turn = thorough, 0
     kind = coded_as.kind
     job.hints = Hints(
-        coded_as.width, coded_as.mantissa_bits, kind is FLOAT, kind is INTEGER, coded_as.big_endian, 0
+        coded_as.width, coded_as.mantissa_bits, kind is FLOAT, kind is INTEGER, coded_as.big_endian,
+        always_try_zstd, 0
     )
     job.segment_size = cut(source.nbytes, shape, coded_as.itemsize, &job)
     assert not job.hints.columns or source.nbytes % (job.hints.columns * job.hints.width) == 0
@@ -121,21 +131,24 @@ def encode_frame(
     cdef size_t seats = thread_count(threads, count)
 
     cdef bytes dtype_text = text_of(source.dtype)
-    cdef BytesBuilder frame = BytesBuilder(
+    cdef Py_ssize_t bound = (
         description_bound(dtype_text, source.shape) + 3 + directory_size + 4
         + count * SEGMENT_OVERHEAD + source.nbytes
     )
+    assert into is None or (into.writable and into.layout.rank == 0 and into.nbytes >= bound)
+    cdef BytesBuilder frame = BytesBuilder(bound) if into is None else None
+    cdef uint8_t* start = frame.data if into is None else into.layout.data
     cdef int flags = IS_BYTES * (source.framework == "bytes") | HAS_BASE * (base is not None)
     job.directory = put_varint(
-        put_description(frame.data, FRAME_MAGIC, flags, source.dtype, dtype_text, source.shape),
+        put_description(start, FRAME_MAGIC, flags, source.dtype, dtype_text, source.shape),
         job.segment_size,
     )
     cdef uint8_t* directory_end = job.directory + directory_size
-    job.end, job.is_fresh = directory_end + 4, is_untouched(frame.data, source.nbytes)
+    job.end, job.is_fresh = directory_end + 4, is_untouched(start, source.nbytes)
     cdef Scratch scratch = borrow_scratch(seats * SCRATCH_SIZE)
     job.scratch = scratch.data
     run_parallel(encode_task, &job, count, seats, &outcome)
     return_scratch(scratch)
     raise_for(outcome, count, "the frame")
-    store_word(directory_end, 4, crc32c(0, frame.data, directory_end - frame.data))
-    return frame.finish(job.end - frame.data)
+    store_word(directory_end, 4, crc32c(0, start, directory_end - start))
+    return frame.finish(job.end - start) if into is None else job.end - start

@@ -5,7 +5,7 @@ from hans.codec._buffers cimport Writer
 # How to read a segment's bytes. It steers the encoder only: any bytes round-trip under any hints.
 cdef struct Hints:
     int width, mantissa_bits
-    bint is_float, is_integer, big_endian
+    bint is_float, is_integer, big_endian, always_try_zstd
     size_t columns  # words in a row, or 0
 
 # Leaves the result in writer.pieces, which may point into `data`. `base` may be NULL.

@@ -148,7 +148,7 @@ cdef void try_thoroughly(Contest* contest, Filter filter) noexcept nogil:
         if attempt(contest, Recipe(PLANES, filter, True, False)) or filter != NO_FILTER:
             attempt(contest, Recipe(PLANES, NO_FILTER, False, False))
     cdef size_t size = contest.size, best_size = contest.best.size
-    if best_size > 32 and zstd_may_win(contest.data, size, hints.width, best_size):
+    if best_size > 32 and (hints.always_try_zstd or zstd_may_win(contest.data, size, hints.width, best_size)):
         begin(contest, WHOLE_ZSTD)
         if write_zstd(writer, contest.data, size, best_size):
             judge(contest)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hans.codec._hans_decode import check_buffers
 from hans.codec._slots import MAX_HEADER, Header
-from hans.codec.offload import Destination, is_path, map_if_path
+from hans.codec.offload import Destination, map_if_path
 from hans.codec.operator_calls import (
     check_pdf,
     check_tensor,
@@ -20,6 +20,7 @@ from hans.codec.operator_calls import (
 )
 from hans.core.dtypes import INT32
 from hans.core.errors import MISSING_PARAMETER, ParameterError
+from hans.core.pending_file import is_path
 from hans.core.results import check_framework, check_output_size, empty, note_write
 from hans.core.view import view_of, writable_view_of
 

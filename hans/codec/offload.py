@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 
 from hans.core.dtypes import DType
-from hans.core.pending_file import PendingFile
+from hans.core.pending_file import PendingFile, is_path
 from hans.core.results import adopt
-
-
-def is_path(target: object) -> bool:
-    return isinstance(target, str | os.PathLike)
 
 
 def map_if_path(source: Any) -> Any:

@@ -138,6 +138,14 @@ def from_label(label: object) -> DType:
     return from_numpy(numpy)
 
 
+def big_endian(dtype: DType) -> DType:
+    return from_numpy(dtype.numpy.newbyteorder(">")) if dtype.width > 1 else dtype
+
+
+def little_endian(dtype: DType) -> DType:
+    return from_numpy(dtype.numpy.newbyteorder("<")) if dtype.big_endian else dtype
+
+
 def to_text(dtype: DType) -> bytes:
     return json.dumps(_describe(dtype.numpy), separators=(",", ":")).encode()
 

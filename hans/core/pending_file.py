@@ -56,6 +56,10 @@ class PendingFile:
         self.path.unlink(missing_ok=True)
 
 
+def is_path(target: object) -> bool:
+    return isinstance(target, str | os.PathLike)
+
+
 def refuse_existing(target: Path) -> None:
     if os.path.lexists(target):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target)) from None

@@ -102,6 +102,15 @@ cdef class TensorView:
         cdef bytearray scratch = bytearray(size)
         return (<const char*>read_bytes(&self.layout, offset, size, scratch))[:size]
 
+    def read_into(self, Py_ssize_t offset, buffer):
+        """The same, into a contiguous buffer. Returns how many bytes there were."""
+        cdef TensorView target = writable_view_of(buffer, "buffer")
+        assert target.layout.rank == 0 and 0 <= offset <= self.nbytes
+        cdef Py_ssize_t size = min(target.nbytes, self.nbytes - offset)
+        with nogil:
+            write_bytes(&target.layout, 0, size, read_bytes(&self.layout, offset, size, target.layout.data))
+        return size
+
     def advise_huge_pages(self):
         advise_huge_pages(self.layout.data, self.layout.run)
 

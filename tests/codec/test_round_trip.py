@@ -65,7 +65,8 @@ def test_deltas_of_extreme_values(dtype, level, simd):
     for center in (0, infinity & -infinity, infinity, sign, sign + infinity):
         base = (center + rng.integers(-300, 300, 20000)).astype(word)
         x = (base + rng.integers(-9, 9, 20000)).astype(word)
-        assert len(round_trip(x.view(dtype), level=level, base=base.view(dtype))) < 20000
+        delta = round_trip(x.view(dtype), level=level, base=base.view(dtype))
+        assert len(delta) < len(hans.compress(x.view(dtype), level=level)) + 8
 
 
 @levels

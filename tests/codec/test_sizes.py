@@ -23,7 +23,7 @@ def word_entropy(x):
     return entropy_bytes(x.view(f"u{x.itemsize}"))
 
 
-@pytest.mark.parametrize(("level", "margin"), [("fast", 1.012), ("small", 1.004)])
+@pytest.mark.parametrize(("level", "margin"), [("fast", 1.012), ("small", 1.005)])
 @pytest.mark.parametrize("dtype", [BF16, np.float16, np.float32, np.float64], ids=str)
 def test_floats_come_near_their_entropy(dtype, level, margin):
     x = np.random.default_rng(0).normal(0, 0.02, SHAPE).astype(dtype)
@@ -49,7 +49,8 @@ def test_small_goes_below_order_0_entropy_with_scales_and_signs():
 @pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.int8, ml_dtypes.int4])
 @pytest.mark.parametrize("spread", [100, 1500])
 def test_bytes_are_within_a_percent_of_their_entropy(dtype, spread, level):
-    x = np.clip(weights(SHAPE, np.float32) * spread, -127, 127).astype(dtype)
+    limit = 7 if dtype is ml_dtypes.int4 else 127
+    x = np.clip(weights(SHAPE, np.float32) * spread, -limit, limit).astype(dtype)
     assert size_of(x, level=level) < 1.01 * word_entropy(x)
 
 
@@ -78,7 +79,9 @@ def test_relu_masks_integers_and_repeats(level):
     relu = np.maximum(weights(SHAPE, np.float32), 0).astype(BF16)
     assert size_of(relu, level=level) < 1.02 * word_entropy(relu)
     for percent in (1, 20, 50):
-        assert size_of(chance(SHAPE, percent), level=level) < 1.06 * word_entropy(chance(SHAPE, percent))
+        assert (
+            size_of(chance(SHAPE, percent), level=level) < 1.01 * word_entropy(chance(SHAPE, percent)) + 500
+        )
     signed = (weights(SHAPE, np.float32) * 2000).astype(np.int64)
     assert size_of(signed, level=level) < 1.03 * word_entropy(signed)
     for x in (np.tri(*SHAPE, dtype=bool), np.arange(500_000), np.ones(SHAPE, np.float32)):

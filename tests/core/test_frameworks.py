@@ -125,5 +125,9 @@ def test_saved_from_torch_and_read_without_it(tmp_path):
 
 
 def test_import_loads_no_optional_package():
-    code = "import hans, sys; hans.compress(b''); print(*{'torch', 'transformers', 'safetensors'} & set(sys.modules))"
+    code = """
+        import hans, sys
+        hans.compress(b"")
+        print(*{"torch", "transformers", "safetensors", "huggingface_hub"} & set(sys.modules))
+    """
     assert run_python(code) == ""

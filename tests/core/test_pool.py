@@ -63,7 +63,8 @@ def test_fork_after_use_and_during_use():
         x = np.random.default_rng(0).normal(size=1_000_000).astype("f4")
         blob, stream = hans.compress(x, threads=3), hans.Stream()
         stream.synchronize()
-        threading.Thread(target=lambda: [hans.compress(x, threads=3) for _ in range(10**6)], daemon=True).start()
+        busy = lambda: any(not hans.compress(x, threads=3) for _ in range(10**6))
+        threading.Thread(target=busy, daemon=True).start()
         for _ in range(10):
             if not os.fork():
                 stream.synchronize()

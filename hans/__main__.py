@@ -1,0 +1,5 @@
+import sys
+
+from hans.cli.main import main
+
+sys.exit(main())

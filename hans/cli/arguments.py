@@ -1,0 +1,58 @@
+"""The command line's grammar."""
+
+import argparse
+import re
+from typing import NoReturn
+
+from hans._version import __version__
+from hans.codec.round_trip import LEVELS
+from hans.core.errors import ParameterError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ParameterError(f"{message} (see `{self.prog} --help`)")
+
+
+def _threads(text: str) -> int | None:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a number of threads, not {text!r}")
+    return int(text) or None
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)):
+        raise argparse.ArgumentTypeError(f"expected a size such as 500M or 20G, not {text!r}")
+    return int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper())
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="hans", description="Lossless compression of model weights.", allow_abbrev=False)
+    parser.add_argument("-V", "--version", action="version", version=f"hans {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in {
+        "compress": "compress files, folders or Hub models",
+        "decompress": "restore them, byte for byte",
+        "verify": "check compressed files or folders, writing nothing",
+        "info": "list the tensors of plain or compressed files",
+        "bench": "compare hans with zstd on your own file",
+    }.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        add = command.add_argument
+        add("inputs", nargs="+" if name == "bench" else "*", metavar="PATH", help="- or none: standard input")
+        if name in ("compress", "decompress"):
+            destination = command.add_mutually_exclusive_group().add_argument
+            destination("-o", "--output", metavar="PATH", help="default: add or remove .hans")
+            destination("-c", "--stdout", action="store_true", help="write to standard output")
+            add("-f", "--force", action="store_true", help="overwrite files; write to a terminal")
+            add("--rm", action="store_true", help="remove the source, once the result is verified")
+        if name == "compress":
+            add("--level", choices=LEVELS, default="small", help="default: small")
+        if name == "decompress":
+            add("--max-output-size", type=_size, metavar="SIZE", help="refuse to write more, such as 20G")
+        if name in ("compress", "decompress", "verify"):
+            add("--base", metavar="PATH", help="the earlier model that a delta is against")
+        add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
+        add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
+        add("--json", action="store_true", help="print one JSON object for each input")
+    return parser

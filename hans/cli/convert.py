@@ -1,0 +1,118 @@
+"""hans compress and hans decompress."""
+
+import argparse
+import os
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from hans.cli.display import human, progress_bar, report, share
+from hans.codec.round_trip import is_thorough
+from hans.core.errors import HansError, ParameterError
+from hans.core.pending_file import is_path
+from hans.files.batches import Options
+from hans.files.folders import restored_name
+from hans.files.records import SUFFIX
+from hans.files.sources import name_of
+from hans.files.transfer import Action, Settings
+from hans.files.walk import walk
+from hans.files.whole_files import convert, open_base
+
+
+def input_of(name: str) -> Any:
+    if name == "-" and sys.stdin.isatty():
+        raise ParameterError("standard input is a terminal: name a file, or pipe one in")
+    return sys.stdin.buffer if name == "-" else name
+
+
+def files_of(source: Any) -> list[Any]:
+    return [Path(source, file) for file in walk(Path(source)).files] if _is_folder(source) else [source]
+
+
+def total_size(files: list[Any]) -> int | None:
+    return sum(map(os.path.getsize, files)) if all(is_path(f) and os.path.isfile(f) for f in files) else None
+
+
+def base_of(arguments: argparse.Namespace) -> str | None:
+    base: str | None = arguments.base
+    return _download(base) if base and _is_hub_id(base) else base
+
+
+def run(arguments: argparse.Namespace, name: str) -> None:
+    is_compress = arguments.command == "compress"
+    is_hub_model = is_compress and _is_hub_id(name)
+    if is_hub_model and arguments.rm:
+        raise ParameterError(f"{name} is no local file, so --rm cannot remove it")
+    target = _target(arguments, name.rpartition("/")[2] if is_hub_model else name)
+    source = _download(name) if is_hub_model else input_of(name)
+    base = base_of(arguments)
+    start = time.perf_counter()
+    with (
+        open_base(base, arguments.threads) as opened,
+        progress_bar(arguments, name, total_size(files_of(source))) as progress,
+    ):
+        settings = Settings(
+            is_compress and is_thorough(arguments.level),
+            opened,
+            arguments.force,
+            None if is_compress else arguments.max_output_size,
+            Options(arguments.threads, progress),
+        )
+        convert(
+            Action.COMPRESS if is_compress else Action.DECOMPRESS,
+            source,
+            target,
+            settings,
+            remove_source=arguments.rm,
+        )
+    read, written, seconds = settings.bytes_read, settings.bytes_written, time.perf_counter() - start
+    fields = {"input": name, "output": name_of(target), "input_bytes": read, "output_bytes": written}
+    skipped = f"; {settings.files_skipped} files were already there" if settings.files_skipped else ""
+    sizes = f"{human(read)} -> {human(written)} ({share(written, read)})"
+    if is_path(target):
+        fields |= {"seconds": seconds, "files_skipped": settings.files_skipped}
+        report(arguments, fields, f"{name} -> {target}: {sizes} in {seconds:.2f} s{skipped}")
+
+
+def _is_folder(source: Any) -> bool:
+    return is_path(source) and os.path.isdir(source)
+
+
+def _target(arguments: argparse.Namespace, name: str) -> Any:
+    if arguments.stdout or arguments.output == "-" or (name == "-" and arguments.output is None):
+        if arguments.json:
+            raise ParameterError("--json and the data cannot share standard output")
+        if arguments.command == "compress" and sys.stdout.isatty() and not arguments.force:
+            raise ParameterError("compressed data is not written to a terminal; use -o, or -f to insist")
+        return sys.stdout.buffer
+    if arguments.output is not None:
+        return arguments.output
+    path = Path(name) if Path(name).name not in ("", "..") else Path(name).resolve()
+    if arguments.command == "compress":
+        return f"{path}{SUFFIX}"
+    if (restored := restored_name(path.name)) is None:
+        os.stat(name)  # that it is missing would be the better message
+        raise ParameterError(f"{name} does not end in {SUFFIX}: name the result with -o")
+    return str(path.with_name(restored))
+
+
+def _is_hub_id(name: str) -> bool:
+    """Only owner/name, with neither on disk, so that a mistyped path is not sent to the Hub."""
+    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith((SUFFIX, ".safetensors"))
+    return bool(has_form) and not os.path.lexists(name.partition("/")[0])
+
+
+def _download(model: str) -> str:
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise ParameterError(
+            f"{model} is no file, and fetching it from the Hub needs huggingface_hub"
+        ) from None
+    try:
+        return str(snapshot_download(model))
+    except Exception as error:  # the library's errors have no common base
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise HansError(f"{model} is no file, and could not be fetched from the Hub: {cause}") from error

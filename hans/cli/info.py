@@ -1,0 +1,66 @@
+"""hans info."""
+
+import argparse
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from hans.cli.convert import files_of, input_of
+from hans.cli.display import human, printable, share, table
+from hans.files.base import open_model
+from hans.files.container import Container
+from hans.files.folders import restored_name
+from hans.files.formats import detect
+from hans.files.sources import PipeSource, open_source
+from hans.files.unpacking import spool
+
+
+def run(arguments: argparse.Namespace, name: str) -> None:
+    for file in files_of(input_of(name)):
+        with ExitStack() as cleanup:
+            source = cleanup.enter_context(open_source(file))
+            if isinstance(file, Path) and not restored_name(file.name) and not detect(source):
+                continue  # a folder's configs and tokenizers
+            if isinstance(source, PipeSource):
+                source.stop_remembering()
+                source = spool(source, cleanup)
+            original, contents = open_model(source, None, arguments.threads)
+            container = original if isinstance(original, Container) else None
+            fields: dict[str, Any] = {
+                "input": source.name,
+                "format": contents.format,
+                "original_bytes": original.size,
+                "compressed_bytes": source.size if container else None,
+                "needs_base": bool(container and container.needs_base),
+                "problem": contents.problem,
+                "metadata": contents.metadata,
+                "tensors": [
+                    {
+                        "name": tensor.name,
+                        "dtype": tensor.declared[0] if tensor.declared else tensor.dtype.name,
+                        "shape": tensor.declared[1] if tensor.declared else tensor.shape,
+                        "bytes": tensor.nbytes,
+                        "compressed_bytes": container.stored_size(tensor.offset, tensor.end)
+                        if container
+                        else None,
+                    }
+                    for tensor in sorted(contents.tensors, key=lambda tensor: tensor.offset)
+                ],
+            }
+        print(json.dumps(fields) if arguments.json else _as_text(fields))
+
+
+def _as_text(fields: dict[str, Any]) -> str:
+    size, stored = fields["original_bytes"], fields["compressed_bytes"]
+    line = f"{fields['input']}: {fields['format']}, {len(fields['tensors'])} tensors, {human(size)}"
+    if stored is not None:
+        line += f", compressed to {human(stored)} ({share(stored, size)})"
+    lines = [printable(line + (", against a base" if fields["needs_base"] else ""))]
+    if fields["problem"]:
+        lines.append(printable(f"not understood: {fields['problem']}"))
+    rows = [["name", "dtype", "shape", "size", *(["compressed"] if stored else [])]]
+    for t in fields["tensors"]:
+        row = [printable(t["name"]), printable(t["dtype"]), printable(list(t["shape"])), human(t["bytes"])]
+        rows.append(row + ([share(t["compressed_bytes"], t["bytes"])] if stored else []))
+    return "\n".join(lines + ([table(rows, 3)] if fields["tensors"] else []))

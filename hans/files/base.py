@@ -1,0 +1,99 @@
+"""An earlier model, as a file or a folder, plain or compressed, whose tensors are looked up by name."""
+
+import os
+import threading
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+from hans.core.errors import MismatchError, ParameterError
+from hans.core.pending_file import is_path
+from hans.files import formats, records
+from hans.files.container import Container
+from hans.files.contents import Contents, Tensor, as_stored
+from hans.files.sources import Source, name_of, open_source
+from hans.files.walk import walk
+
+_MAX_OPEN = 32
+
+
+def open_model(file: Source, base: "Base | None", threads: int | None) -> tuple[Source, Contents]:
+    """The original bytes of a plain or compressed file, and what they hold."""
+    if file.size is None:
+        raise ParameterError(f"{file.name} is a pipe, and reading in place needs a seekable file")
+    if not records.is_container(file):
+        return file, formats.read_contents(file)
+    container = Container(file, base, threads)
+    return container, container.contents
+
+
+class Base:
+    """Where several files hold the same name, as in a pipeline's folder, each is told apart by its path."""
+
+    def __init__(self, location: Any, threads: int | None) -> None:
+        self.name, self._threads, self._lock = name_of(location), threads, threading.Lock()
+        self._open: OrderedDict[int, Source] = OrderedDict()
+        self._tensors: dict[str, dict[str, tuple[int, Tensor]]] = {}
+        is_folder = is_path(location) and os.path.isdir(location)
+        self._files: list[Any] = (
+            [Path(location, p) for p in walk(Path(location)).files] if is_folder else [location]
+        )
+        for number, file in enumerate(self._files):
+            place = file.relative_to(location).as_posix().removesuffix(records.SUFFIX) if is_folder else ""
+            for tensor in self._load(number).tensors:
+                if stored := as_stored(tensor):
+                    self._tensors.setdefault(tensor.name, {})[place] = number, stored
+        if not self._tensors:
+            self.close()
+            raise MismatchError(f"the base {self.name} holds no tensors that hans can read")
+
+    def holds(self, path: Path) -> bool:
+        return path.exists() and any(is_path(file) and path.samefile(file) for file in self._files)
+
+    def match(self, block: Tensor, place: str) -> tuple[str, int] | None:
+        """The key and the size of the tensor that `block`, from the file at `place`, can be coded against."""
+        found = {
+            where: tensor
+            for where, (_, tensor) in self._tensors.get(block.name, {}).items()
+            if tensor.dtype == block.dtype
+        }
+        if not found:
+            return None
+        folder = os.path.dirname(place)
+        best = min(found, key=lambda where: (where != place, os.path.dirname(where) != folder, where))
+        return f"{best if len(self._tensors[block.name]) > 1 else ''}\0{block.name}", found[best].nbytes
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        place, _, tensor_name = name.partition("\0")
+        places = self._tensors.get(tensor_name, {})
+        found = places.get(place) or next(iter(places.values()), None)
+        if found is None or offset + len(buffer) > found[1].nbytes:
+            raise MismatchError(
+                f"the base {self.name} is not the right one: it lacks {tensor_name!r}, or part of it"
+            )
+        with self._lock:
+            if found[0] not in self._open:
+                self._load(found[0])
+            source = self._open[found[0]]
+            if len(self._files) > _MAX_OPEN:  # another thread could close it
+                source.fill(found[1].offset + offset, buffer)
+                return
+        source.fill(found[1].offset + offset, buffer)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    def _load(self, number: int) -> Contents:
+        if len(self._open) >= _MAX_OPEN:
+            self._open.popitem(last=False)[1].close()
+        self._open[number] = open_source(self._files[number])
+        try:
+            source, contents = open_model(self._open[number], None, self._threads)
+            if isinstance(source, Container) and source.needs_base:
+                raise ParameterError(f"the base {source.name} is itself a delta: decompress it first")
+        except BaseException:
+            self.close()
+            raise
+        self._open[number] = source
+        return contents

@@ -1,0 +1,112 @@
+"""GGUF, versions 1 to 3, in either byte order."""
+
+import math
+import struct
+
+from hans.core.dtypes import BY_NAME, UINT8, big_endian
+from hans.files.contents import Contents, NotUnderstood, Tensor
+from hans.files.formats.header_reader import HeaderReader
+from hans.files.sources import Source
+
+_STRING, _ARRAY = 8, 9
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_PLAIN_TYPES = {
+    0: "float32",
+    1: "float16",
+    24: "int8",
+    25: "int16",
+    26: "int32",
+    27: "int64",
+    28: "float64",
+    30: "bfloat16",
+}
+# Name, then the values and the bytes in a block.
+_QUANTISED_TYPES = {
+    2: ("Q4_0", 32, 18),
+    3: ("Q4_1", 32, 20),
+    6: ("Q5_0", 32, 22),
+    7: ("Q5_1", 32, 24),
+    8: ("Q8_0", 32, 34),
+    10: ("Q2_K", 256, 84),
+    11: ("Q3_K", 256, 110),
+    12: ("Q4_K", 256, 144),
+    13: ("Q5_K", 256, 176),
+    14: ("Q6_K", 256, 210),
+    15: ("Q8_K", 256, 292),
+    16: ("IQ2_XXS", 256, 66),
+    17: ("IQ2_XS", 256, 74),
+    18: ("IQ3_XXS", 256, 98),
+    19: ("IQ1_S", 256, 50),
+    20: ("IQ4_NL", 32, 18),
+    21: ("IQ3_S", 256, 110),
+    22: ("IQ2_S", 256, 82),
+    23: ("IQ4_XS", 256, 136),
+    29: ("IQ1_M", 256, 56),
+    34: ("TQ1_0", 256, 54),
+    35: ("TQ2_0", 256, 66),
+    39: ("MXFP4", 32, 17),
+}
+
+
+class _Reader(HeaderReader):
+    count_code = "Q"
+
+    def count(self) -> int:
+        return int(self.unpack(self.count_code))
+
+    def string(self) -> str:
+        return self.read(self.count()).decode(errors="backslashreplace")
+
+    def value(self, kind: int) -> object:
+        """Arrays are skipped."""
+        if kind != _ARRAY:
+            return self.string() if kind == _STRING else self.unpack(_SCALARS[kind])
+        kind, length = self.unpack("I"), self.count()
+        if kind in _SCALARS:
+            self.read(length * struct.calcsize("<" + _SCALARS[kind]))
+        else:
+            for _ in range(length):
+                self.value(kind)
+        return None
+
+
+def matches(start: bytes) -> bool:
+    return start.startswith(b"GGUF")
+
+
+def read(source: Source) -> Contents:
+    reader = _Reader(source, 4, ">" if source.read(4, 2) == b"\0\0" else "<")
+    version = reader.unpack("I")
+    if version not in (1, 2, 3):
+        raise NotUnderstood(f"its version is {version}")
+    reader.count_code = "I" if version == 1 else "Q"
+    tensor_count, field_count = reader.count(), reader.count()
+    fields = {reader.string(): reader.value(reader.unpack("I")) for _ in range(field_count)}
+    entries = [
+        (
+            reader.string(),
+            tuple([reader.count() for _ in range(min(reader.unpack("I"), 65))][::-1]),
+            reader.unpack("I"),
+            reader.unpack("Q"),
+        )
+        for _ in range(tensor_count)
+    ]
+    alignment = fields.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment < 1:
+        raise NotUnderstood(f"its alignment is {alignment!r}")
+    data_start = reader.position + -reader.position % alignment
+    offsets = sorted({entry[3] for entry in entries})
+    following = dict(zip(offsets, [*offsets[1:], (source.size or 0) - data_start], strict=False))
+    tensors = []
+    for name, shape, kind, offset in entries:
+        if kind in _PLAIN_TYPES:
+            dtype = BY_NAME[_PLAIN_TYPES[kind]]
+            dtype = big_endian(dtype) if reader.byte_order == ">" else dtype
+            tensors.append(Tensor(name, dtype, shape, data_start + offset))
+            continue
+        label, stored = f"type {kind}", (max(following[offset] - offset, 0),)  # a newer type: up to the next
+        if kind in _QUANTISED_TYPES:
+            label, values, size = _QUANTISED_TYPES[kind]
+            stored = (math.prod(shape) // values * size,)
+        tensors.append(Tensor(name, UINT8, stored, data_start + offset, declared=(label, shape)))
+    return Contents("GGUF", tensors, list(tensors))

@@ -1,0 +1,142 @@
+"""What torch.save writes: a pickle of views onto storages, in a zip archive or in the older plain layout."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from hans.core.dtypes import BY_NAME, UINT8, DType, big_endian
+from hans.files.contents import Contents, NotUnderstood, Tensor, as_stored
+from hans.files.formats.header_reader import HeaderReader
+from hans.files.formats.pickle_opcodes import Global, Node, Persistent, read_pickle
+from hans.files.sources import Source
+
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_MAX_NAME = 4096
+_STORAGE_TYPES = {
+    "Double": "float64",
+    "Float": "float32",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Short": "int16",
+    "Char": "int8",
+    "Bool": "bool",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+    "QInt8": "int8",
+    "QInt32": "int32",
+}
+_TENSOR_MAKERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3")
+_MODULE_FIELDS = ("_modules", "_parameters", "_buffers")  # which state_dict() leaves out of names
+
+
+def matches(start: bytes) -> bool:
+    as_binary, as_text = _LEGACY_MAGIC.to_bytes(10, "little"), b"L%d" % _LEGACY_MAGIC
+    return (start.startswith(b"\x80") and as_binary in start[:24]) or start.startswith(as_text)
+
+
+def read(source: Source) -> Contents:
+    """The older layout: five pickles, then each storage behind its length."""
+    reader = HeaderReader(source)
+    _, _, _, (root, references), (keys, _) = (read_pickle(reader) for _ in range(5))
+    storages, offsets, position = _storages(references), {}, reader.position
+    for _, key in keys.items:
+        offsets[key] = position + 8
+        position += 8 + storages[key].nbytes
+    return _contents(root, storages, offsets, is_big_endian=False)
+
+
+def read_archived(
+    source: Source, pickle_start: int, offsets: Mapping[str, int], is_big_endian: bool
+) -> Contents:
+    root, references = read_pickle(HeaderReader(source, pickle_start))
+    return _contents(root, _storages(references), offsets, is_big_endian)
+
+
+def _storages(references: list[Persistent]) -> dict[str, Tensor]:
+    storages = {}
+    for identity in (reference.identity for reference in references):
+        if identity[0] == "storage":
+            _, kind, key, _, length, *_ = identity
+            if not isinstance(key, str):
+                raise NotUnderstood("a storage's key is not text")
+            dtype = BY_NAME[_STORAGE_TYPES.get(kind.name.removesuffix("Storage"), "uint8")]
+            storages[key] = Tensor(f"storage {key}", dtype, (length,), 0)
+    return storages
+
+
+def _contents(
+    root: Any, storages: dict[str, Tensor], offsets: Mapping[str, int], is_big_endian: bool
+) -> Contents:
+    def in_order(dtype: DType) -> DType:
+        return big_endian(dtype) if is_big_endian else dtype
+
+    if absent := storages.keys() - offsets.keys():
+        raise NotUnderstood(f"storage {min(absent)!r} is missing or deflated")
+    blocks = {key: replace(s, dtype=in_order(s.dtype), offset=offsets[key]) for key, s in storages.items()}
+    tensors: dict[str, Tensor] = {}
+    named, unreadable = set(), []
+    for name, maker, arguments in _find_tensors(root):
+        if maker not in _TENSOR_MAKERS or (len(arguments[0].identity) > 5 and arguments[0].identity[5]):
+            unreadable.append(name)
+            continue
+        key, start, shape, strides = arguments[0].identity[2], *arguments[1:4]
+        dtype = BY_NAME.get(arguments[6].name) if maker.endswith("v3") else storages[key].dtype
+        if dtype is None or (isinstance(arguments[-1], Node) and len(arguments) > 6 and arguments[-1].items):
+            unreadable.append(name)  # an unknown dtype, or values that are lazily negated or conjugated
+            continue
+        if not all(type(number) is int for number in (start, *strides)):
+            raise NotUnderstood(f"tensor {name!r} has an impossible position")
+        while name in tensors:
+            name += f"#{len(tensors)}"
+        size, block = dtype.itemsize, blocks[key]
+        tensor = Tensor(
+            name, in_order(dtype), tuple(shape), block.offset + start * size, tuple(s * size for s in strides)
+        )
+        if tensor.nbytes and tensor.end > block.end:
+            raise NotUnderstood(f"tensor {name!r} is larger than its storage")
+        tensors[name] = tensor
+        if key not in named and tensor.nbytes == block.nbytes and (whole := as_stored(tensor)):
+            blocks[key] = whole
+            named.add(key)
+        elif block.dtype is UINT8 and key not in named and not block.nbytes % size:
+            blocks[key] = replace(block, dtype=tensor.dtype, shape=(block.nbytes // size,))
+    problem = f"only torch can rebuild tensor {unreadable[0]!r}" if unreadable else None
+    return Contents("PyTorch", list(tensors.values()), list(blocks.values()), problem=problem)
+
+
+def _find_tensors(root: Any) -> Iterator[tuple[str, str, Any]]:
+    """Each tensor's dotted path, the function that would make it, and that function's arguments."""
+    pending: list[tuple[str, Any]] = [("", root)]
+    seen: set[int] = set()
+    while pending:
+        path, value = pending.pop()
+        maker, arguments = _unwrap(value)
+        if maker.startswith("_rebuild_"):
+            yield path or "tensor", maker, arguments
+        elif isinstance(value, Node | tuple) and id(value) not in seen and len(path) < _MAX_NAME:
+            seen.add(id(value))
+            children = list(enumerate(value)) if isinstance(value, tuple) else value.items
+            if isinstance(value, Node):
+                children = [*children, (None, value.state), (None, value.arguments)]
+            for key, child in reversed(children):
+                is_named = isinstance(key, str | int) and key not in _MODULE_FIELDS
+                pending.append(
+                    (f"{path}.{key}" if path and is_named else str(key) if is_named else path, child)
+                )
+
+
+def _unwrap(value: Any) -> tuple[str, Any]:
+    """Looks through parameters and tensor subclasses."""
+    if (
+        not isinstance(value, Node)
+        or not isinstance(value.maker, Global)
+        or not value.maker.module.startswith("torch")
+    ):
+        return "", None
+    if value.maker.name.startswith("_rebuild_parameter"):
+        return _unwrap(value.arguments[0])
+    if value.maker.name.startswith("_rebuild_from_type"):
+        return _unwrap(Node(value.arguments[0], value.arguments[2]))
+    return value.maker.name, value.arguments

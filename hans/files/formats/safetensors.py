@@ -1,0 +1,42 @@
+"""safetensors: a length, a JSON header, and the tensors' bytes."""
+
+import json
+import math
+from typing import Any
+
+from hans.core.dtypes import BY_NAME, SAFETENSORS_NAMES, UINT8
+from hans.files.contents import MAX_HEADER, Contents, NotUnderstood, Tensor
+from hans.files.formats.header_reader import HeaderReader
+from hans.files.sources import Source
+
+_PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+LABELS = {BY_NAME[name]: label for label, name in SAFETENSORS_NAMES.items() if not label.startswith("F6")}
+
+
+def matches(start: bytes) -> bool:
+    length = int.from_bytes(start[:8], "little")
+    return len(start) > 8 and 2 <= length <= MAX_HEADER and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
+
+
+def read(source: Source) -> Contents:
+    reader = HeaderReader(source)
+    header = json.loads(reader.read(reader.unpack("Q")).decode())
+    metadata = header.pop("__metadata__", None)
+    if metadata is not None and not all(isinstance(value, str) for value in metadata.values()):
+        raise NotUnderstood("its metadata holds more than strings")
+    tensors = [_tensor(name, entry, reader.position) for name, entry in header.items()]
+    return Contents("safetensors", tensors, list(tensors), metadata)
+
+
+def _tensor(name: str, entry: dict[str, Any], data_start: int) -> Tensor:
+    label, shape, (start, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
+    if not all(type(number) is int and number >= 0 for number in (*shape, start, end)) or len(shape) > 64:
+        raise NotUnderstood(f"tensor {name!r} has an impossible shape or position")
+    dtype = BY_NAME[SAFETENSORS_NAMES[label]] if label in SAFETENSORS_NAMES else None
+    if dtype and math.prod(shape) * _PACKED_BITS.get(label, 8 * dtype.itemsize) != 8 * (end - start):
+        raise NotUnderstood(f"the shape of tensor {name!r} does not match its {end - start} bytes")
+    if dtype and label not in _PACKED_BITS:
+        return Tensor(name, dtype, shape, data_start + start)
+    is_pairs = label == "F4" and shape[-1] % 2 == 0
+    stored_shape = (*shape[:-1], shape[-1] // 2) if is_pairs else (end - start,)
+    return Tensor(name, dtype or UINT8, stored_shape, data_start + start, declared=(str(label), shape))

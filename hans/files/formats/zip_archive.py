@@ -1,0 +1,54 @@
+"""Zip archives whose members are stored as they are: PyTorch checkpoints and NumPy's .npz."""
+
+import struct
+import zipfile
+
+from hans.core.errors import ParameterError
+from hans.files.contents import Contents, NotUnderstood, Truncated
+from hans.files.formats import npy, pytorch
+from hans.files.sources import Source, SourceFile
+
+
+def matches(start: bytes) -> bool:
+    return start.startswith(b"PK\x03\x04")
+
+
+def read(source: Source) -> Contents:
+    if source.size is None:
+        raise NotUnderstood("its directory is at its end, which a pipe cannot reach: pass the file itself")
+    if not zipfile.is_zipfile(SourceFile(source)):
+        raise Truncated("its directory is missing")
+    try:
+        members = zipfile.ZipFile(SourceFile(source)).infolist()
+    except OSError as error:
+        raise NotUnderstood(f"its directory is unreadable ({error})") from error
+    stored = {m.filename: _data_start(source, m) for m in members if m.compress_type == zipfile.ZIP_STORED}
+    deflated = [member.filename for member in members if member.filename not in stored]
+    problem = f"{len(deflated)} of its members are deflated, such as {deflated[0]!r}" if deflated else None
+    pickle = next((name for name in stored if name.partition("/")[2] == "data.pkl"), None)
+    if pickle:
+        root = pickle.removesuffix("data.pkl")
+        storages = {name.removeprefix(root + "data/"): start for name, start in stored.items()}
+        order = stored.get(root + "byteorder")
+        return pytorch.read_archived(
+            source, stored[pickle], storages, bool(order and source.read(order, 3) == b"big")
+        )
+    contents = Contents("npz", problem=problem)
+    for name, start in stored.items():
+        try:
+            if npy.matches(source.read(start, 8)):
+                tensor, block = npy.read_array(source, start, name.removesuffix(".npy"))
+                contents.tensors.append(tensor)
+                contents.blocks.append(block)
+        except (NotUnderstood, ParameterError) as error:
+            contents.problem = f"member {name!r} is not an array of numbers: {error}"
+    if not contents.tensors:
+        raise NotUnderstood(contents.problem or "it holds neither a checkpoint nor arrays")
+    return contents
+
+
+def _data_start(source: Source, member: zipfile.ZipInfo) -> int:
+    if not 0 <= member.header_offset < (source.size or 0):
+        raise NotUnderstood(f"member {member.filename!r} lies outside it")
+    name_length, extra_length = struct.unpack("<HH", source.read(member.header_offset + 26, 4))
+    return int(member.header_offset + 30 + name_length + extra_length)

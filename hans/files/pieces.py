@@ -1,0 +1,125 @@
+"""Plans a container: which bytes go into each record, read as what, and against what."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from hans.codec._checksum import checksum
+from hans.core.dtypes import UINT8, DType
+from hans.files.base import Base
+from hans.files.contents import Contents, Tensor
+from hans.files.records import BASE_NOTE, MAX_NOTE, MAX_PIECE
+from hans.files.sources import Source
+
+MIN_BLOCK = 256  # bytes; a smaller tensor costs less among the plain bytes than in its own record
+MAX_LOOKALIKES = 4  # bounds the work on tensors that differ only where they were not sampled
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    offset: int
+    size: int
+    dtype: DType = UINT8
+    shape: tuple[int, ...] = ()
+    is_quantised: bool = False
+    copy_of: int | None = None
+    base_key: str | None = None
+    base_offset: int = 0
+
+    @property
+    def base_note(self) -> bytes:
+        key = self.base_key
+        return b"" if key is None else BASE_NOTE.pack(self.base_offset) + key.encode(errors="surrogatepass")
+
+
+class Plan:
+    def __init__(self, source: Source, contents: Contents, base: Base | None, place: str) -> None:
+        self._blocks = _disjoint(contents.blocks)
+        self._copies = {} if source.size is None else _find_repeats(source, self._blocks, source.size)
+        self._matches = {
+            block.offset: match
+            for block in self._blocks
+            if base and block.offset not in self._copies and (match := base.match(block, place))
+            if 4 * len(match[0]) + BASE_NOTE.size <= MAX_NOTE
+        }
+        self.has_copies, self.has_base = bool(self._copies), bool(self._matches)
+
+    def __iter__(self) -> Iterator[Piece]:
+        """Goes on past the end of the file, which a pipe reveals only when it is reached."""
+        position = 0
+        for block in self._blocks:
+            for offset in range(position, block.offset, MAX_PIECE):
+                yield Piece(offset, min(block.offset - offset, MAX_PIECE))
+            yield from self._cut(block)
+            position = block.end
+        while True:
+            yield Piece(position, MAX_PIECE)
+            position += MAX_PIECE
+
+    def _cut(self, block: Tensor) -> Iterator[Piece]:
+        """Into equal pieces, each a whole number of the largest sub-arrays that suit."""
+        inner = block.shape[1:]
+        while inner and math.prod(inner) * block.dtype.itemsize > MAX_PIECE // 8:
+            inner = inner[1:]
+        unit = min(math.prod(inner) * block.dtype.itemsize, MAX_PIECE)
+        original = self._copies.get(block.offset)
+        key, base_size = self._matches.get(block.offset, (None, 0))
+        shared = min(base_size, block.nbytes) // unit * unit  # a grown vocabulary shares its first rows
+        for start, end, base_key in ((0, shared, key), (shared, block.nbytes, None)):
+            units = -(-(end - start) // unit)
+            step = unit * -(-units // -(-units // (MAX_PIECE // unit))) if units else 1
+            for at in range(start, end, step):
+                size = min(step, end - at)
+                yield Piece(
+                    block.offset + at,
+                    size,
+                    block.dtype,
+                    (size // unit, *inner),
+                    block.declared is not None,
+                    None if original is None else original + at,
+                    base_key,
+                    at,
+                )
+
+
+def _disjoint(blocks: list[Tensor]) -> list[Tensor]:
+    kept: list[Tensor] = []
+    for block in sorted(blocks, key=lambda block: block.offset):
+        if block.nbytes >= MIN_BLOCK and (not kept or block.offset >= kept[-1].end):
+            kept.append(block)
+    return kept
+
+
+def _find_repeats(source: Source, blocks: list[Tensor], file_size: int) -> dict[int, int]:
+    """Maps a block's offset to that of an earlier one with the same bytes."""
+    by_size: dict[int, list[Tensor]] = {}
+    for block in blocks:
+        if block.end <= file_size:
+            by_size.setdefault(block.nbytes, []).append(block)
+    copies = {}
+    for size, group in by_size.items():
+        originals: dict[int, list[int]] = {}
+        for block in group if len(group) > 1 else ():
+            samples = b"".join(source.read(block.offset + (size - 64) * i // 4, 64) for i in range(5))
+            alike = originals.setdefault(checksum(samples), [])
+            for earlier in alike[:MAX_LOOKALIKES]:
+                if same_bytes(source, earlier, source, block.offset, size):
+                    copies[block.offset] = earlier
+                    break
+            else:
+                alike.append(block.offset)
+    return copies
+
+
+def same_bytes(a: Source, a_start: int, b: Source, b_start: int, size: int) -> bool:
+    step = 1 << 18
+    ours, theirs = bytearray(min(size, step)), bytearray(min(size, step))
+    for done in range(0, size, step):
+        del ours[size - done :], theirs[size - done :]
+        counts = (
+            a.read_into(a_start + done, memoryview(ours)),
+            b.read_into(b_start + done, memoryview(theirs)),
+        )
+        if counts != (len(ours), len(ours)) or ours != theirs:
+            return False
+    return True

@@ -1,0 +1,137 @@
+"""safe_open and load_file, which mirror the safetensors library."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from hans.core.dtypes import little_endian
+from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
+from hans.core.results import check_framework, check_output_size, empty
+from hans.core.view import view_of
+from hans.files.base import open_model
+from hans.files.container import Container, missing_base
+from hans.files.contents import Tensor
+from hans.files.formats import detect
+from hans.files.formats.safetensors import LABELS
+from hans.files.slicing import gather, select
+from hans.files.sources import PathOrFile, open_source
+from hans.files.whole_files import open_base
+
+
+class UnknownTensorError(ParameterError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class safe_open:
+    """A model file, compressed or plain, whose tensors are read on demand. Threads may share it.
+
+    `path` may also be a seekable binary file object. `max_output_size` caps each read.
+    """
+
+    def __init__(
+        self,
+        path: PathOrFile,
+        framework: str = "np",
+        *,
+        base: PathOrFile | None = None,
+        threads: int | None = None,
+        max_output_size: int | None = None,
+    ) -> None:
+        self._framework, self._max_output_size = check_framework(framework), max_output_size
+        with ExitStack() as cleanup:
+            file = cleanup.enter_context(open_source(path))
+            self._source, contents = open_model(
+                file, cleanup.enter_context(open_base(base, threads)), threads
+            )
+            if isinstance(self._source, Container) and self._source.needs_base and base is None:
+                raise missing_base(file)
+            if contents.problem:  # a part of a model must not pass for the whole
+                is_damaged = self._source is file and detect(file) == "safetensors"
+                error = CorruptDataError if is_damaged else UnsupportedFormatError
+                raise error(f"the tensors of {file.name} cannot be read: {contents.problem}")
+            self._tensors = {tensor.name: tensor for tensor in contents.tensors}
+            self._metadata, self._is_open = contents.metadata, True
+            self._cleanup = cleanup.pop_all()
+
+    def keys(self) -> list[str]:
+        self._check_open()
+        return sorted(self._tensors)
+
+    def offset_keys(self) -> list[str]:
+        """The names in the order of the file."""
+        return sorted(self.keys(), key=lambda name: self._tensors[name].offset)
+
+    def metadata(self) -> dict[str, str] | None:
+        self._check_open()
+        return None if self._metadata is None else dict(self._metadata)
+
+    def get_tensor(self, name: str) -> Any:
+        return self.get_slice(name)[...]
+
+    def get_slice(self, name: str) -> "TensorSlice":
+        self._check_open()
+        if name not in self._tensors:
+            raise UnknownTensorError(f"{self._source.name} has no tensor {name!r}")
+        return TensorSlice(self, self._tensors[name])
+
+    def close(self) -> None:
+        self._is_open = False
+        self._cleanup.close()
+
+    def __enter__(self) -> "safe_open":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise ParameterError(f"{self._source.name} is closed")
+
+    def _read(self, tensor: Tensor, index: Any) -> Any:
+        self._check_open()
+        offset, shape, strides = select(tensor, index)
+        check_output_size(int(np.prod(shape, dtype=object)) * tensor.dtype.itemsize, self._max_output_size)
+        dtype = little_endian(tensor.dtype) if self._framework == "pt" else tensor.dtype
+        result = empty(shape, dtype, self._framework)
+        view = view_of(result, "result")
+        if view.nbytes:
+            view.advise_huge_pages()
+            gather(self._source, offset, strides, np.asarray(view))
+            if dtype is not tensor.dtype:
+                np.asarray(view).reshape(-1).view(f"u{dtype.width}").byteswap(inplace=True)
+        return result
+
+
+class TensorSlice:
+    """Indexing this reads that part of the tensor."""
+
+    def __init__(self, reader: safe_open, tensor: Tensor) -> None:
+        self._reader, self._tensor = reader, tensor
+
+    def get_shape(self) -> list[int]:
+        return list(self._tensor.declared[1] if self._tensor.declared else self._tensor.shape)
+
+    def get_dtype(self) -> str:
+        """The type's name in safetensors, where it has one."""
+        tensor = self._tensor
+        return tensor.declared[0] if tensor.declared else LABELS.get(tensor.dtype, tensor.dtype.name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._reader._read(self._tensor, index)
+
+
+def load_file(
+    path: PathOrFile,
+    framework: str = "np",
+    *,
+    base: PathOrFile | None = None,
+    threads: int | None = None,
+    max_output_size: int | None = None,
+) -> dict[str, Any]:
+    """Every tensor of a model file, compressed or plain. `max_output_size` caps their total."""
+    with safe_open(path, framework, base=base, threads=threads) as file:
+        check_output_size(sum(tensor.nbytes for tensor in file._tensors.values()), max_output_size)
+        return {name: file.get_tensor(name) for name in file.offset_keys()}

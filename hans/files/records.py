@@ -1,0 +1,113 @@
+"""The container's framing: a preamble, records in the original's order, the index, and a trailer.
+
+Each record's checksum also covers its position in the original, so that none can be moved or dropped.
+"""
+
+import enum
+import struct
+from dataclasses import dataclass
+
+from hans.codec._checksum import checksum
+from hans.codec._frame_encoder import frame_bound
+from hans.codec._header import CONTAINER_MAGIC, KINDS
+from hans.core.errors import CorruptDataError, UnsupportedFormatError
+from hans.files.sources import Source
+
+SUFFIX = ".hans"
+VERSION = 1
+HAS_COPIES, HAS_BASE = 1, 2
+MAX_PIECE = 2 << 20  # bytes of the original in one record
+MAX_NOTE = 0xFFFF
+MAX_INDEX = 1 << 28
+
+PREAMBLE = struct.Struct("<4sBBI")  # magic, version, flags, checksum
+HEADER = struct.Struct("<BHIII")  # kind, note length, payload length, original length, checksum
+TRAILER = struct.Struct("<QQI")  # the index's position, the original's size, checksum
+COPY_NOTE = struct.Struct("<QI")  # where in the original, checksum of those bytes
+BASE_NOTE = struct.Struct("<Q")  # where in the base's tensor; the tensor's name follows
+MAX_RECORD = HEADER.size + MAX_NOTE + frame_bound(MAX_PIECE)
+
+
+class Kind(enum.IntEnum):
+    FRAME = 1
+    COPY = 2
+    INDEX = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    kind: int
+    note: bytes
+    offset: int  # in the original
+    size: int
+    payload_start: int  # in the container
+    payload_size: int
+
+    @property
+    def end(self) -> int:
+        return self.payload_start + self.payload_size
+
+
+def _sealed(layout: struct.Struct, *fields: object, context: bytes = b"") -> bytes:
+    body = layout.pack(*fields, 0)[:-4]
+    return body + checksum(body + context).to_bytes(4, "little")
+
+
+def preamble(flags: int, version: int = VERSION) -> bytes:
+    return _sealed(PREAMBLE, CONTAINER_MAGIC, version, flags)
+
+
+def record_header(kind: int, note: bytes, payload_size: int, offset: int, size: int) -> bytes:
+    return (
+        _sealed(HEADER, kind, len(note), payload_size, size, context=note + offset.to_bytes(8, "little"))
+        + note
+    )
+
+
+def trailer(index_position: int, size: int) -> bytes:
+    return _sealed(TRAILER, index_position, size)
+
+
+def is_container(source: Source) -> bool:
+    """Also true if only the magic is damaged."""
+    start = source.read(0, PREAMBLE.size)
+    if len(start) < PREAMBLE.size:
+        return bool(start) and CONTAINER_MAGIC.startswith(start[:4])
+    return start[:4] == CONTAINER_MAGIC or start[4:] == preamble(start[5], start[4])[4:]
+
+
+def read_flags(source: Source) -> int:
+    start = source.read(0, PREAMBLE.size)
+    if start and not is_container(source):
+        raise UnsupportedFormatError(
+            f"{source.name} is {KINDS.get(start[:4], 'not a file compressed by hans')}"
+        )
+    if len(start) < PREAMBLE.size or start != preamble(start[5], start[4]):
+        raise CorruptDataError(f"{source.name} is truncated, or its first bytes are damaged")
+    if start[4] != VERSION or start[5] & ~(HAS_COPIES | HAS_BASE):
+        raise UnsupportedFormatError(
+            f"{source.name} has format version {start[4]} and flags {start[5]:#04x}; upgrade hans to read it"
+        )
+    return start[5]
+
+
+def read_record(source: Source, position: int, offset: int) -> Record:
+    """The header at `position`, which must describe the original from `offset` on."""
+    header = bytearray(HEADER.size)
+    source.fill(position, memoryview(header))
+    kind, note_size, payload_size, size, _ = HEADER.unpack(header)
+    note = source.read(position + HEADER.size, note_size) if note_size else b""
+    if header + note != record_header(kind, note, payload_size, offset, size):
+        raise CorruptDataError(f"{source.name} is damaged or truncated in the record at byte {position}")
+    is_sound = {
+        Kind.FRAME: 0 < size <= MAX_PIECE
+        and payload_size <= frame_bound(size)
+        and not 0 < note_size < BASE_NOTE.size,
+        Kind.COPY: 0 < size <= MAX_PIECE and not payload_size and note_size == COPY_NOTE.size,
+        Kind.INDEX: not size and payload_size <= MAX_INDEX and note_size == 4,
+    }.get(kind)
+    if is_sound is None:
+        raise UnsupportedFormatError(f"{source.name} has a record of kind {kind}; upgrade hans to read it")
+    if not is_sound or (kind == Kind.COPY and COPY_NOTE.unpack(note)[0] + size > offset):
+        raise CorruptDataError(f"{source.name} has an impossible record at byte {position}")
+    return Record(kind, note, offset, size, position + HEADER.size + note_size, payload_size)

@@ -1,0 +1,98 @@
+"""save_file: tensors to a container that restores to a safetensors file, which is never made in full."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from hans.codec.round_trip import is_thorough
+from hans.core.dtypes import little_endian
+from hans.core.errors import ParameterError
+from hans.core.view import TensorView, view_of
+from hans.files.batches import Options
+from hans.files.contents import MAX_HEADER
+from hans.files.formats.safetensors import LABELS
+from hans.files.outputs import open_output
+from hans.files.packing import pack
+from hans.files.sources import PathOrFile, Source, name_of
+from hans.files.transfer import Action, Settings, Transfer
+from hans.files.whole_files import open_base
+
+
+class _JoinedViews(Source):
+    def __init__(self, views: list[TensorView], name: str) -> None:
+        self._views = [view for view in views if view.nbytes]
+        self._starts = list(accumulate((view.nbytes for view in self._views), initial=0))
+        self.name, self.size = name, self._starts[-1]
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        done, number = 0, bisect_right(self._starts, offset) - 1
+        while done < len(buffer) and number < len(self._views):
+            done += self._views[number].read_into(offset + done - self._starts[number], buffer[done:])
+            number += 1
+        return done
+
+
+def save_file(
+    tensors: Mapping[str, Any],
+    path: PathOrFile,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    level: str = "small",
+    base: PathOrFile | None = None,
+    threads: int | None = None,
+) -> None:
+    """Save NumPy arrays or torch tensors, of any strides. Equal tensors are stored once.
+
+    As in the safetensors library, an existing file is replaced; here, only once the new one is complete.
+    """
+    thorough = is_thorough(level)
+    if not isinstance(tensors, Mapping):
+        raise ParameterError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
+    views = {name: _checked_view(name, tensor) for name, tensor in tensors.items()}
+    # The widest first, so that every tensor is aligned.
+    views = dict(sorted(views.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
+    source = _JoinedViews([view_of(_header(views, metadata), "header"), *views.values()], name_of(path))
+    with open_base(base, threads) as opened:
+        Transfer(Action.COMPRESS, None, path).check_safe(Settings(base=opened))
+        with open_output(path, overwrite=True) as output:
+            pack(source, output.write, thorough, opened, "", Options(threads))
+
+
+def _checked_view(name: str, tensor: Any) -> TensorView:
+    if not isinstance(name, str) or name == "__metadata__":
+        raise ParameterError(f"{name!r} cannot name a tensor")
+    view = view_of(tensor, f"tensor {name!r}")
+    if view.dtype.big_endian and little_endian(view.dtype) in LABELS:
+        view = view_of(np.asarray(tensor, little_endian(view.dtype).numpy), name)
+    if view.dtype not in LABELS or (LABELS[view.dtype] == "F4" and not view.shape):
+        raise ParameterError(
+            f"tensor {name!r} has dtype {view.dtype}, which safetensors lacks; use hans.compress"
+        )
+    return view
+
+
+def _header(views: dict[str, TensorView], metadata: Mapping[str, str] | None) -> bytes:
+    header: dict[str, Any] = {}
+    if metadata is not None:
+        if not isinstance(metadata, Mapping) or not all(
+            isinstance(x, str) for pair in metadata.items() for x in pair
+        ):
+            raise ParameterError("metadata must map strings to strings")
+        header["__metadata__"] = dict(metadata)
+    position = 0
+    for name, view in views.items():
+        label = LABELS[view.dtype]
+        shape = (*view.shape[:-1], 2 * view.shape[-1]) if label == "F4" else view.shape
+        header[name] = {"dtype": label, "shape": shape, "data_offsets": [position, position + view.nbytes]}
+        position += view.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) + 8 > MAX_HEADER:
+        raise ParameterError(
+            f"the names and metadata take {len(text)} bytes, and safetensors allows {MAX_HEADER}"
+        )
+    return len(text).to_bytes(8, "little") + text

@@ -1,0 +1,167 @@
+"""Bytes that are read by position: a file, a file object, or a pipe."""
+
+import io
+import os
+import stat
+import threading
+from abc import ABC, abstractmethod
+from typing import IO, Any
+
+from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.pending_file import is_path
+
+PathLike = str | os.PathLike[str]
+PathOrFile = PathLike | IO[bytes]
+
+
+class Source(ABC):
+    name: str
+    size: int | None  # None for a pipe
+    position = 0  # how much of a pipe has been read
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Fill the buffer, short only at the end of the data, and return how much was read."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        buffer = bytearray(size if self.size is None else max(min(size, self.size - offset), 0))
+        return bytes(memoryview(buffer)[: self.read_into(offset, memoryview(buffer))])
+
+    def fill(self, offset: int, buffer: memoryview) -> None:
+        if self.read_into(offset, buffer) < len(buffer):
+            raise CorruptDataError(f"{self.name} is truncated: it ends before byte {offset + len(buffer)}")
+
+    def close(self) -> None:  # noqa: B027
+        """Release what this source opened."""
+
+    def __enter__(self) -> "Source":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class FileSource(Source):
+    """Positioned reads share no offset, so threads and forked children cannot disturb each other."""
+
+    def __init__(self, file: IO[bytes], name: str, owned: bool = True) -> None:
+        self._file, self.name, self._owned = file, name, owned
+        self.status = os.fstat(file.fileno())
+        self.size = self.status.st_size
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        done = 0
+        while done < len(buffer):
+            if not (count := os.preadv(self._file.fileno(), [buffer[done:][: 1 << 30]], offset + done)):
+                break
+            done += count
+        return done
+
+    def has_changed(self) -> bool:
+        now = os.fstat(self._file.fileno())
+        return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)
+
+    def close(self) -> None:
+        if self._owned:
+            self._file.close()
+
+
+class SeekingSource(Source):
+    """A caller's seekable file object, from its current position on."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self.name, self._lock = file, name, threading.Lock()
+        self._start = file.tell()
+        file.seek(0, os.SEEK_END)
+        self.size = file.tell() - self._start
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        with self._lock:
+            self._file.seek(self._start + offset)
+            return _read_fully(self._file, buffer)
+
+
+class PipeSource(Source):
+    """Reads must go forward, except that everything is remembered until `stop_remembering`."""
+
+    def __init__(self, file: IO[bytes], name: str, owned: bool) -> None:
+        self._file, self.name, self.size, self._owned = file, name, None, owned
+        self._start = bytearray()
+        self.position, self._remembers = 0, True
+
+    def stop_remembering(self) -> None:
+        self._remembers = False
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        if self._remembers and offset + len(buffer) > self.position:
+            more = bytearray(offset + len(buffer) - self.position)
+            self._start += more[: _read_fully(self._file, memoryview(more))]
+            self.position = len(self._start)
+        known = self._start[offset : offset + len(buffer)]
+        buffer[: len(known)] = known
+        if self._remembers or len(known) == len(buffer) or offset + len(known) > self.position:
+            return len(known)
+        assert offset + len(known) == self.position, "a pipe cannot go back"
+        count = _read_fully(self._file, buffer[len(known) :])
+        self.position += count
+        return len(known) + count
+
+    def close(self) -> None:
+        if self._owned:
+            self._file.close()
+
+
+class SourceFile(io.RawIOBase):
+    """A source as a file object, for parsers."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._source.size or 0)[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._source.read_into(self._position, memoryview(buffer))
+        self._position += count
+        return count
+
+
+def name_of(file: Any) -> str:
+    name = file if is_path(file) else getattr(file, "name", None) or getattr(file, "path", None)
+    return os.fspath(name) if name and is_path(name) else "the file object"
+
+
+def open_source(source: Any) -> Source:
+    if is_path(source):
+        file = open(source, "rb", buffering=0)  # noqa: SIM115
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            return FileSource(file, name_of(source))
+        return PipeSource(file, name_of(source), owned=True)
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        raise ParameterError(f"expected a path or a binary file object, not {type(source).__name__}")
+    if hasattr(source, "seekable") and source.seekable():
+        return SeekingSource(source, name_of(source))
+    return PipeSource(source, name_of(source), owned=False)
+
+
+def _read_fully(file: IO[bytes], buffer: memoryview) -> int:
+    done = 0
+    while done < len(buffer):
+        data = file.read(min(len(buffer) - done, 1 << 22))
+        if data is None:  # taking this for the end would lose data
+            raise ParameterError(f"{name_of(file)} is non-blocking, and has no data ready")
+        if not data:
+            break
+        buffer[done : done + len(data)] = data
+        done += len(data)
+    return done

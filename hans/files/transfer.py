@@ -1,0 +1,112 @@
+"""One file to one file: compressed, restored or copied, and the check that this was done."""
+
+import enum
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from hans.core.errors import HansError, ParameterError
+from hans.core.pending_file import is_path
+from hans.core.results import check_output_size
+from hans.files.base import Base
+from hans.files.batches import Options
+from hans.files.container import new_buffer
+from hans.files.outputs import Output, open_output
+from hans.files.packing import pack
+from hans.files.pieces import same_bytes
+from hans.files.sources import Source, open_source
+from hans.files.unpacking import unpack
+
+
+class Action(enum.Enum):
+    COMPRESS = enum.auto()
+    DECOMPRESS = enum.auto()
+    COPY = enum.auto()
+
+
+@dataclass
+class Settings:
+    """What all the files of one call share, and their totals so far."""
+
+    thorough: bool = True
+    base: Base | None = None
+    overwrite: bool = False
+    max_output_size: int | None = None
+    options: Options = field(default_factory=Options)
+    bytes_read: int = 0
+    bytes_written: int = 0
+    files_skipped: int = 0
+
+
+@dataclass(frozen=True)
+class Transfer:
+    action: Action
+    source: Any
+    target: Any
+    place: str = ""
+
+    def check_safe(self, settings: Settings) -> None:
+        if not is_path(self.target) or not os.path.exists(self.target):
+            return
+        if is_path(self.source) and os.path.samefile(self.source, self.target):
+            raise ParameterError(f"{self.target} is the source itself")
+        if settings.base and settings.base.holds(Path(self.target)):
+            raise ParameterError(f"{self.target} is part of the base, which the result would need")
+
+    def run(self, settings: Settings) -> None:
+        already, limit = settings.bytes_written, settings.max_output_size
+        with (
+            open_source(self.source) as source,
+            open_output(self.target, settings.overwrite, source) as output,
+        ):
+
+            def write(data: memoryview) -> None:
+                check_output_size(settings.bytes_written + len(data), limit)
+                output.write(data)
+                settings.bytes_written += len(data)
+
+            self._convert(
+                source, Output(write, output.written), settings, None if limit is None else limit - already
+            )
+            settings.bytes_read += source.size if source.size is not None else source.position
+
+    def is_done(self, settings: Settings) -> bool:
+        """Whether the target holds exactly what the source does, by reading both in full."""
+        quiet = replace(settings.options, progress=lambda _: None)
+        with open_source(self.source) as source, open_source(self.target) as target:
+            if self.action is Action.COPY:
+                return source.size == target.size and same_bytes(source, 0, target, 0, source.size or 0)
+            packed, plain = (target, source) if self.action is Action.COMPRESS else (source, target)
+            position = 0
+
+            def compare(data: memoryview) -> None:
+                nonlocal position
+                if plain.read(position, len(data)) != bytes(data):
+                    raise HansError("they differ")
+                position += len(data)
+
+            try:
+                unpack(packed, compare, settings.base, quiet)
+            except HansError:
+                return False
+            return position == plain.size
+
+    def _convert(self, source: Source, output: Output, settings: Settings, limit: int | None) -> None:
+        if self.action is Action.COMPRESS:
+            pack(source, output.write, settings.thorough, settings.base, self.place, settings.options)
+        elif self.action is Action.DECOMPRESS:
+            unpack(
+                source,
+                output.write,
+                settings.base,
+                settings.options,
+                written=output.written,
+                max_output_size=limit,
+            )
+        else:
+            buffer, position = new_buffer(1 << 20), 0
+            while count := source.read_into(position, buffer):
+                output.write(buffer[:count])
+                settings.options.progress(count)
+                position += count

@@ -1,0 +1,38 @@
+"""Lists a folder, through symbolic links, and refuses whatever it could not store."""
+
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hans.core.errors import ParameterError
+
+
+@dataclass
+class Tree:
+    """Relative paths, in sorted order. A folder comes before what it holds."""
+
+    files: list[Path] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+
+
+def walk(root: Path) -> Tree:
+    tree = Tree()
+
+    def visit(folder: Path, ancestors: frozenset[Path]) -> None:
+        real = folder.resolve()
+        if real in ancestors:
+            raise ParameterError(f"{folder} is a link to a folder that holds it")
+        tree.folders.append(folder.relative_to(root))
+        for entry in sorted(folder.iterdir()):
+            if entry.is_symlink() and not entry.exists():
+                raise ParameterError(f"{entry} is a broken link")
+            mode = entry.stat().st_mode
+            if stat.S_ISDIR(mode):
+                visit(entry, ancestors | {real})
+            elif stat.S_ISREG(mode):
+                tree.files.append(entry.relative_to(root))
+            else:
+                raise ParameterError(f"{entry} is neither a file nor a folder")
+
+    visit(root, frozenset())
+    return tree
