@@ -14,7 +14,7 @@ test: .venv/ready
 lint: .venv/ready
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
-	$(DEV)/cython-lint $(filter %.pyx %.pxd,$(SOURCES))
+	PATH="$(DEV):$$PATH" cython-lint $(filter %.pyx %.pxd,$(SOURCES))
 	$(DEV)/mypy
 
 # The instruction set that this machine lacks, under qemu. Needs Debian or Ubuntu.

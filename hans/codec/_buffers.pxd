@@ -38,6 +38,7 @@ cdef struct Reader:
     const uint8_t* end
     const uint8_t* readable_end  # vector loads may run on to here
     bint ok
+    bint out_of_memory  # zstd was, so a failure says nothing about the data
 
 
 cdef inline uint8_t* reserve(Arena* arena, size_t size) noexcept nogil:

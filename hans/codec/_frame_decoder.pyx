@@ -7,7 +7,7 @@ from hans.codec._buffers cimport take_varint, take_word
 from hans.codec._checksum cimport crc32c
 from hans.codec._frame cimport HAS_BASE, IS_BYTES, entry_size
 from hans.codec._header cimport Description, raise_for
-from hans.codec._segment cimport SEGMENT_OVERHEAD, WRONG_BASE
+from hans.codec._segment cimport OUT_OF_MEMORY, SEGMENT_OVERHEAD, WRONG_BASE
 from hans.codec._segment_decoder cimport decode_segment
 from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
@@ -18,7 +18,7 @@ from hans.core.errors import CorruptDataError, MismatchError
 
 cdef struct Segment:
     size_t start  # in the frame
-    uint32_t base_crc
+    uint32_t crc, base_crc
 
 cdef struct Job:
     const Segment* segments
@@ -36,7 +36,7 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef size_t offset = index * job.segment_size, size = min(job.segment_size, job.target.nbytes - offset)
     cdef const uint8_t* start = job.payload.data + (job.segments[index].start - job.payload_start)
     cdef size_t length = job.segments[index + 1].start - job.segments[index].start
-    cdef Reader reader = Reader(start, start + length, job.payload.data + job.payload.nbytes, True)
+    cdef Reader reader = Reader(start, start + length, job.payload.data + job.payload.nbytes, True, False)
     cdef const uint8_t* base = NULL
     if job.base:
         base = read_bytes(job.base, offset, size, reserve(&arena, size))
@@ -45,16 +45,17 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef uint8_t* data = place_for(job.target, offset, reserve(&arena, size))
     if job.is_fresh:
         populate(data, size)
-    cdef int status = decode_segment(&reader, &arena, base, data, size)
+    cdef int status = decode_segment(&reader, &arena, base, data, size, job.segments[index].crc)
     if not status:
         write_bytes(job.target, offset, size, data)
-    return status
+    return OUT_OF_MEMORY if reader.out_of_memory else status
 
 
 cdef class Frame(Description):
     """A verified header, read from the start of a contiguous buffer. `what` names it in errors."""
 
     cdef readonly Py_ssize_t segment_size, count
+    cdef readonly uint32_t checksum  # of the header, and so of the whole content
     cdef Scratch index
     cdef Segment* segments
     cdef str what
@@ -62,7 +63,7 @@ cdef class Frame(Description):
     def __cinit__(self, TensorView view not None, str what):
         assert view.layout.rank == 0
         cdef const uint8_t* start = view.layout.data
-        cdef Reader reader = Reader(start, start + view.nbytes, start + view.nbytes, True)
+        cdef Reader reader = Reader(start, start + view.nbytes, start + view.nbytes, True, False)
         self.what = what
         self.read(&reader, FRAME_MAGIC, what, IS_BYTES | HAS_BASE)
         cdef uint64_t segment_size = take_varint(&reader), length
@@ -75,7 +76,7 @@ cdef class Frame(Description):
             and expected == crc32c(0, start, reader.next - start - 4)
         ):
             raise CorruptDataError(f"{what} is truncated, or its list of segments is damaged")
-        self.segment_size = segment_size
+        self.segment_size, self.checksum = segment_size, expected
         self.index = Scratch((self.count + 1) * sizeof(Segment))
         self.segments = <Segment*>self.index.data
         self.segments[0].start = reader.next - start
@@ -83,6 +84,7 @@ cdef class Frame(Description):
             length = load_word(directory + i * entry, 4)
             if not SEGMENT_OVERHEAD < length <= segment_size + SEGMENT_OVERHEAD:
                 raise CorruptDataError(f"{what} gives segment {i + 1} the impossible length {length}")
+            self.segments[i].crc = load_word(directory + i * entry + 4, 4)
             self.segments[i].base_crc = load_word(directory + (i + 1) * entry - 4, 4)
             self.segments[i + 1].start = self.segments[i].start + length
 

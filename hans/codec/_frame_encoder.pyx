@@ -83,9 +83,9 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     writer.thorough, writer.failed = job.thorough, False
     if job.base:
         base = read_bytes(job.base, offset, size, reserve(&writer.arena, size))
-        store_word(entry + 4, 4, crc32c(0, base, size))
+        store_word(entry + 8, 4, crc32c(0, base, size))
     cdef const uint8_t* data = read_bytes(job.source, offset, size, reserve(&writer.arena, size))
-    encode_segment(&writer, data, base, size, &job.hints)
+    store_word(entry + 4, 4, encode_segment(&writer, data, base, size, &job.hints))
     store_word(entry, 4, writer.pieces.size)
 
     wait_for_turn(&job.turn, index)

@@ -38,13 +38,13 @@ cdef Reader open_place(const Job* job, const Place* place, uint8_t* scratch) noe
     cdef const uint8_t* start
     if layout.rank == 0 and not (place.fixed_size and place.var_size):
         start = layout.data + (place.var_start if place.var_size else place.fixed_start)
-        return Reader(start, start + size, layout.data + layout.nbytes, True)
+        return Reader(start, start + size, layout.data + layout.nbytes, True, False)
     if place.fixed_size:
         memmove(scratch, read_bytes(job.fixed, place.fixed_start, place.fixed_size, scratch), place.fixed_size)
     cdef uint8_t* rest = scratch + place.fixed_size
     if place.var_size:
         memmove(rest, read_bytes(job.var, place.var_start, place.var_size, rest), place.var_size)
-    return Reader(scratch, scratch + size, scratch + size, True)
+    return Reader(scratch, scratch + size, scratch + size, True, False)
 
 
 cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
@@ -126,7 +126,7 @@ def run_hans_decode(
     for i in range(dealer.segments):
         length = load_word(lengths + 4 * i, 4)
         places[i] = deal(&dealer, length)
-        if length > dealer.segment_values + SEGMENT_OVERHEAD or not lies_within(&places[i], header):
+        if length > dealer.segment_values + 4 + SEGMENT_OVERHEAD or not lies_within(&places[i], header):
             raise CorruptDataError(f"fixed gives segment {i + 1} the impossible length {length}")
     job.places = places
     run_parallel(decode_task, &job, dealer.segments, threads, &outcome)

@@ -84,7 +84,7 @@ cdef class Description:
         if self.flags & ~known_flags:
             raise UnsupportedFormatError(f"{what} has unknown flags {self.flags:#04x}; upgrade hans to read it")
 
-        cdef Reader fields = Reader(body, body + size, body + size, True)
+        cdef Reader fields = Reader(body, body + size, body + size, True, False)
         cdef int code = take_word(&fields, 1), rank = take_word(&fields, 1)
         self.shape = tuple([take_varint(&fields) for _ in range(rank)])
         if not fields.ok or rank > MAX_RANK or (code != DESCRIBED and fields.next != fields.end):
@@ -109,7 +109,7 @@ cdef int raise_for(Outcome outcome, Py_ssize_t count, str what) except -1:
         return 0
     segment = f"segment {outcome.index + 1} of {count}"
     if outcome.status == OUT_OF_MEMORY:
-        raise MemoryError(f"zstd failed on {segment}")
+        raise MemoryError(f"zstd ran out of memory on {segment}")
     if outcome.status == WRONG_BASE:
         raise MismatchError(f"base is not the one that {what} was compressed against: it differs in {segment}")
     fault = "is malformed" if outcome.status == MALFORMED else "fails its checksum"

@@ -14,5 +14,6 @@ cdef void count_sample(Histogram* histogram, const uint8_t* values, size_t n, si
 cdef void count_by_context(
     Histogram* histograms, int count, const uint8_t* values, const uint8_t* contexts, size_t n
 ) noexcept nogil
+cdef int likeliest_window(const Histogram* histogram, int length, uint64_t* most) noexcept nogil
 cdef uint64_t entropy(const Histogram* histogram) noexcept nogil
 cdef uint64_t binary_entropy(uint64_t ones, uint64_t total) noexcept nogil

@@ -1,8 +1,11 @@
 """Counts bytes, and says in fixed point what they would cost."""
 
+from libc.stdint cimport uint16_t
 from libc.string cimport memset
 
-from hans.codec._buffers cimport bit_length, load_word, sample_position
+from hans.codec._buffers cimport BLOCK, bit_length, load_word, sample_position
+from hans.codec._fields cimport find_outside
+from hans.codec._simd cimport vector
 
 cdef enum:
     LOG_BITS = 13
@@ -59,9 +62,46 @@ cdef inline void add_up(Histogram* histogram, const uint32_t* tables, int table_
     histogram.total = total
 
 
+cdef int likeliest_window(const Histogram* histogram, int length, uint64_t* most) noexcept nogil:
+    """The first byte of the run of `length`, modulo 256, with the highest count, which goes to `most`."""
+    cdef uint64_t mass = 0
+    cdef int i, first = 0
+    most[0] = 0
+    for i in range(length):
+        mass += histogram.counts[i]
+    for i in range(256):
+        if mass > most[0]:
+            most[0], first = mass, i
+        mass = mass + histogram.counts[(i + length) & 255] - histogram.counts[i]
+    return first
+
+
+cdef bint count_if_concentrated(Histogram* histogram, const uint8_t* values, size_t n) noexcept nogil:
+    """Exponents mostly take a few neighbouring values, which vectors count several times as fast."""
+    cdef uint16_t positions[BLOCK]
+    cdef uint64_t most
+    cdef size_t i, done = 0
+    count_sample(histogram, values, n, 512)
+    cdef int first = likeliest_window(histogram, 16, &most)
+    if most < 500:
+        return False
+    memset(histogram.counts, 0, sizeof(histogram.counts))
+    while done + BLOCK <= n:
+        vector.count_window(values + done, BLOCK, first, histogram.counts)
+        for i in range(find_outside(values + done, BLOCK, first, 15, positions)):
+            histogram.counts[values[done + positions[i]]] += 1
+        done += BLOCK
+    for i in range(done, n):
+        histogram.counts[values[i]] += 1
+    histogram.total = n
+    return True
+
+
 cdef void count_all(Histogram* histogram, const uint8_t* values, size_t n) noexcept nogil:
     cdef uint32_t tables[8 * TABLE]
     cdef size_t i
+    if vector and n >= 16384 and count_if_concentrated(histogram, values, n):
+        return
     memset(tables, 0, sizeof(tables))
     for i in range(n // 8):
         count_eight(tables, values + 8 * i, 8)

@@ -2,6 +2,7 @@
 
 Every short run of bytes, a gram, is hashed, and the least hashes of each chunk are its fingerprints.
 Content decides which grams these are, so repeated content repeats its fingerprints at any distance.
+Hashes are odd; a fingerprint that occurs twice within its own chunk is marked by being even.
 """
 
 from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t
@@ -38,7 +39,8 @@ cdef void fingerprint(
             for k in range(words - 1):
                 value = (value + load_word(start + 4 * k, 4)) * 0x9E3779B1U
                 value ^= value >> 16  # or the zeros that end widened floats would stay
-            value = (value + (load_word(start + 4 * words - 4, 4) & last_mask)) * 0x85EBCA6BU
+            value = (value + (load_word(start + 4 * words - 4, 4) & last_mask)) * 0x85EBCA6BU | 1
+            value -= value == least[at // 4 % LANES]
             least[at // 4 % LANES] = min(least[at // 4 % LANES], value)
 
 
@@ -53,9 +55,9 @@ cdef size_t repeated_bytes(const uint8_t* data, size_t size, int gram, int strid
     fingerprint(data, chunks, chunk_size, stride, gram, prints)
     memset(seen, 255, 4 << seen_bits)
     for i in range(LANES * chunks):
-        slot = <uint32_t>(prints[i] * 0x9E3779B1U) >> (32 - seen_bits)
-        hits += seen[slot] == prints[i]
-        seen[slot] = prints[i]
+        slot = <uint32_t>((prints[i] | 1) * 0x9E3779B1U) >> (32 - seen_bits)
+        hits += (seen[slot] == prints[i] | 1) | (~prints[i] & 1)
+        seen[slot] = prints[i] | 1
     return min(size, 2 * size * hits // (LANES * chunks))
 
 
@@ -85,13 +87,19 @@ cdef size_t size_by_parts(const uint8_t* data, size_t size, size_t parts) noexce
 
 
 cdef bint zstd_may_win(const uint8_t* data, size_t size, int width, size_t coded_size) noexcept nogil:
-    cdef size_t gram = ceil_div(gram_worth(30 if width == 1 else 26, size, coded_size), min(width, 4)) * min(width, 4)
+    cdef size_t unit = min(width, 4), window = min(size, 32768)
+    cdef size_t gram = unit * ceil_div(gram_worth(30 if width == 1 else 26, size, coded_size), unit)
+    cdef size_t short_gram = unit * ceil_div(gram_worth(18, size, coded_size), unit)
     if size < MIN_SIZE or gram > MAX_GRAM:
         return size >= MIN_SIZE
+    # Short matches pay only if they are very many, as with doubled values, so a window shows them.
+    cdef const uint8_t* middle = data + (size - window) // 8 * 4
+    if short_gram < gram and repeated_bytes(middle, window, short_gram, unit, 32) > window // 7:
+        return True
     cdef size_t plain_size = size_by_parts(data, size, 1 + (size >= 8192))
     # Where planes do much better than plain bytes, the data are words indeed, and repeat only as words.
     cdef bint is_words = plain_size > coded_size + size // 20
     if not is_words and size >= 16384:
         plain_size = size_by_parts(data, size, min(PARTS, size // 4096))
-    cdef size_t repeated = repeated_bytes(data, size, gram, min(width, 4) if is_words else 1, MAX_CHUNKS >> 2 * is_words)
+    cdef size_t repeated = repeated_bytes(data, size, gram, unit if is_words else 1, MAX_CHUNKS >> 2 * is_words)
     return repeated > size // 24 or plain_size + size // 100 < coded_size + 3 * repeated

@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from hans.codec._buffers cimport reserve
-from hans.codec._histogram cimport ONE_BIT, ONE_BYTE, Histogram, binary_entropy, count_all, entropy, log2_fixed
+from hans.codec._histogram cimport ONE_BIT, ONE_BYTE, Histogram, binary_entropy, entropy, log2_fixed
 from hans.codec._simd cimport vector
 
 cdef enum:

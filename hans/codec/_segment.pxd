@@ -9,7 +9,7 @@ cdef enum Model:
 
 cdef enum:
     MAX_FILLS = 2
-    SEGMENT_OVERHEAD = 5  # of a stored segment: its checksum and its model
+    SEGMENT_OVERHEAD = 1  # of a stored segment: its model
 
 cdef enum Status:
     OK = 0

@@ -76,9 +76,9 @@ cdef bint read_modelled(
 
 
 cdef Status decode_segment(
-    Reader* reader, Arena* arena, const uint8_t* base, uint8_t* data, size_t size
+    Reader* reader, Arena* arena, const uint8_t* base, uint8_t* data, size_t size, uint32_t expected
 ) noexcept nogil:
-    cdef uint32_t expected = take_word(reader, 4), crc = 0
+    cdef uint32_t crc = 0
     cdef int model_byte = take_word(reader, 1)
     cdef const uint8_t* stored
     if model_byte == STORED:

@@ -56,10 +56,9 @@ cdef uint8_t* begin(Contest* contest, Model model) noexcept nogil:
         contest.best_is_safe = True
     writer.arena, writer.pieces.count, writer.pieces.size = contest.arena, 0, 0
     cdef uint8_t* header = reserve(&writer.arena, SEGMENT_OVERHEAD)
-    store_word(header, 4, contest.crc)
-    header[4] = model
+    header[0] = model
     emit(writer, header, SEGMENT_OVERHEAD)
-    return header + 4
+    return header
 
 
 cdef void judge(Contest* contest) noexcept nogil:
@@ -164,7 +163,7 @@ cdef const uint8_t* little_endian(Arena* arena, const uint8_t* words, size_t n, 
     return swapped
 
 
-cdef void encode_segment(
+cdef uint32_t encode_segment(
     Writer* writer, const uint8_t* data, const uint8_t* base, size_t size, const Hints* hints
 ) noexcept nogil:
     cdef Contest contest
@@ -194,3 +193,4 @@ cdef void encode_segment(
         else:
             attempt(&contest, Recipe(PLANES, filter, True, False))
     writer.pieces = contest.best
+    return contest.crc

@@ -47,6 +47,7 @@ cdef extern from "kernels.h" nogil:
         size_t (*pack_bits)(const uint8_t*, size_t, int, int, uint8_t*) noexcept nogil
         size_t (*unpack_bits)(const uint8_t*, size_t, int, int, uint8_t, uint8_t*) noexcept nogil
         size_t (*find_outside)(const uint8_t*, size_t, uint8_t, uint8_t, uint16_t*, size_t*) noexcept nogil
+        size_t (*count_window)(const uint8_t*, size_t, uint8_t, uint32_t*) noexcept nogil
         size_t (*copy_past_cache)(uint8_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*encode_bytes)(Coder*, const uint8_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*decode_bytes)(Coder*, uint8_t*, const uint8_t*, size_t) noexcept nogil

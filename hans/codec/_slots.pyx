@@ -89,7 +89,7 @@ cdef class Header(Description):
     def __cinit__(self, TensorView fixed not None):
         cdef bytes prefix = fixed.read(0, MAX_HEADER)
         cdef const uint8_t* start = prefix
-        cdef Reader reader = Reader(start, start + len(prefix), start + len(prefix), True)
+        cdef Reader reader = Reader(start, start + len(prefix), start + len(prefix), True, False)
         self.read(&reader, OPERATOR_MAGIC, "fixed", RESHUFF | FITTED)
         cdef const uint8_t* summary = take(&reader, sizeof(Summary))
         self.size = reader.next - start

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint32_t
 
 from hans.codec._buffers cimport bit_length, take_word
-from hans.codec._histogram cimport ONE_BYTE, log2_fixed
+from hans.codec._histogram cimport ONE_BYTE, likeliest_window, log2_fixed
 from hans.codec._simd cimport WIDE_BITS
 
 cdef enum:
@@ -66,14 +66,8 @@ cdef void apportion(Table* table, int context, const Histogram* histogram, bint 
 cdef void fit_narrow(Table* table, const Histogram* histogram) noexcept nogil:
     """Take the likeliest window of bytes, less its rare ends."""
     cdef const uint32_t* counts = &histogram.counts[0]
-    cdef uint64_t mass = 0, most = 0, rare = histogram.total // NARROW_RARITY
-    cdef int i, first = 0, count = NARROW_SYMBOLS
-    for i in range(NARROW_SYMBOLS):
-        mass += counts[i]
-    for i in range(256):
-        if mass > most:
-            most, first = mass, i
-        mass = mass + counts[(i + NARROW_SYMBOLS) & 255] - counts[i]
+    cdef uint64_t most, rare = histogram.total // NARROW_RARITY
+    cdef int first = likeliest_window(histogram, NARROW_SYMBOLS, &most), count = NARROW_SYMBOLS
     # With frequencies below 128, it takes two symbols and the escape to fill the slots.
     while count > 2 and counts[first & 255] <= rare:
         first, count = first + 1, count - 1

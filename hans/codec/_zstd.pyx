@@ -52,5 +52,6 @@ cdef bint read_zstd(Reader* reader, uint8_t* data, size_t size) noexcept nogil:
                 return False
             target = PyMemoryView_FromMemory(<char*>data, size, PyBUF_WRITE)
             return contexts.decompressor.stream_reader(source, read_size=length).readinto(target) == size
-        except Exception:
+        except Exception as error:
+            reader.out_of_memory = isinstance(error, MemoryError) or "Allocation error" in str(error)
             return False

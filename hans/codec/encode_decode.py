@@ -10,6 +10,7 @@ from hans.codec._hans_decode import check_buffers
 from hans.codec._slots import MAX_HEADER, Header
 from hans.codec.offload import Destination, map_if_path
 from hans.codec.operator_calls import (
+    check_flag,
     check_pdf,
     check_tensor,
     encode_bound,
@@ -21,7 +22,7 @@ from hans.codec.operator_calls import (
 from hans.core.dtypes import INT32
 from hans.core.errors import MISSING_PARAMETER, ParameterError
 from hans.core.pending_file import is_path
-from hans.core.results import check_framework, check_output_size, empty, note_write
+from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
 from hans.core.view import view_of, writable_view_of
 
 
@@ -45,7 +46,7 @@ def encode(
     """
     source = check_tensor(view_of(x, "x"), "x")
     pdf_out, *targets = _check_out(out)
-    statistic = pdf is None if statistic is None else statistic
+    statistic = pdf is None if statistic is None else check_flag(statistic, "statistic")
     pdf_copy = None
     if pdf is None:
         pdf = pdf_out
@@ -61,6 +62,10 @@ def encode(
         mantissa = Destination(targets[0], mantissa_size(source), cleanup)
         fixed = Destination(targets[1], room, cleanup)
         var = Destination(targets[2], max(room - view_of(fixed.buffer, "fixed").nbytes, 0), cleanup)
+        if pdf_copy is not None:
+            others = {"x": source, "mantissa": mantissa.buffer, "fixed": fixed.buffer, "var": var.buffer}
+            check_disjoint({"the pdf in out": pdf_copy}, {k: view_of(v, k) for k, v in others.items()})
+            del others
         fixed_used, var_used = prepare_encode(
             source,
             pdf,

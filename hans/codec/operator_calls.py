@@ -13,6 +13,7 @@ from hans.core.pool import thread_count
 from hans.core.view import TensorView, view_of, writable_view_of
 
 HANS_ENCODE, HANS_DECODE = "HansEncode", "HansDecode"
+PDF_SHAPES = ((1, 256), (256,))
 
 
 def encode_bound(n: int) -> int:
@@ -40,7 +41,7 @@ def check_tensor(tensor: TensorView, name: str) -> TensorView:
 
 
 def check_pdf(pdf: TensorView) -> TensorView:
-    if pdf.dtype != INT32 or pdf.shape not in ((1, 256), (256,)):
+    if pdf.dtype != INT32 or pdf.shape not in PDF_SHAPES:
         raise ParameterError(f"pdf must be int32 of shape (1, 256) or (256,), not {pdf.dtype} {pdf.shape}")
     return pdf
 
@@ -116,8 +117,8 @@ def prepare_decode(
 ) -> Call:
     target = check_tensor(writable_view_of(out, "out"), "out")
     check_layout(buffers, target)
-    if pdf is not None:
-        check_pdf(view_of(pdf, "pdf"))
+    if pdf is not None and (shape := view_of(pdf, "pdf").shape) not in PDF_SHAPES:
+        raise ParameterError(f"pdf must be of shape (1, 256) or (256,), not {shape}")
     reshuff = None if reshuff is None else check_flag(reshuff, "reshuff")
     mantissa, fixed, var = buffers.values()
     seats = thread_count(threads, segment_count(target.size, target.dtype.itemsize))

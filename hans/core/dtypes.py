@@ -37,9 +37,11 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self.stand_in is not None:
-            return np.dtype(self.stand_in)
-        return np.dtype(self.name if self.code in _IN_NUMPY else _extension(self.name))
+        spelling = self.stand_in
+        if spelling is None:
+            spelling = self.name if self.code in _IN_NUMPY else _extension(self.name)
+        numpy: np.dtype[Any] = np.dtype(spelling)
+        return numpy
 
     def __str__(self) -> str:
         return self.name
@@ -133,7 +135,7 @@ def from_label(label: object) -> DType:
         return known
     try:
         numpy = np.dtype(label)  # type: ignore[call-overload]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):
         raise ParameterError(f"dtype {label!r} is not one that hans knows") from None
     return from_numpy(numpy)
 
@@ -174,7 +176,7 @@ def _described(numpy: np.dtype[Any]) -> DType:
     if known and numpy.byteorder == ">" and known.numpy == numpy.newbyteorder("<"):
         return replace(known, name=f">{known}", code=DESCRIBED, big_endian=True, stand_in=numpy)
     try:
-        can_rebuild = _rebuild(_describe(numpy)) == numpy
+        can_rebuild = _rebuild(json.loads(json.dumps(_describe(numpy)))) == numpy
     except (TypeError, ValueError):
         can_rebuild = False
     if not can_rebuild:

@@ -5,9 +5,9 @@ never waits for a worker to arrive, and workers spin briefly before they sleep. 
 at a time; whoever finds it taken works alone.
 """
 
-import operator
 import os
 import threading
+from numbers import Integral
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
@@ -209,9 +209,9 @@ cpdef int thread_count(object threads, Py_ssize_t tasks) except -1:
     """How many threads to give `tasks` tasks. None stands for every available processor."""
     if threads is None:
         threads = available_cpus() if tasks > 1 else 1
-    elif isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
+    elif isinstance(threads, bool) or not isinstance(threads, (int, Integral)) or threads < 1:
         raise ParameterError(f"threads must be a positive integer or None, not {threads!r}")
-    return max(1, min(operator.index(threads), tasks, <int>MAX_THREADS))
+    return max(1, min(int(threads), tasks, <int>MAX_THREADS))
 
 
 cdef int call_python(void* context, Py_ssize_t index, int seat) noexcept with gil:

@@ -31,7 +31,7 @@ def check_output_size(nbytes: int, max_output_size: int | None) -> None:
 def empty(shape: tuple[int, ...], dtype: DType, framework: str) -> Any:
     if framework == "pt":
         return import_torch().empty(shape, dtype=torch_dtype(dtype), device="cpu")
-    return np.empty(shape, dtype.numpy)
+    return np.ndarray(shape, dtype.numpy)  # np.empty would widen a string type of length 0
 
 
 def adopt(data: np.ndarray[Any, Any], dtype: DType, framework: str) -> Any:

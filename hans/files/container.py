@@ -30,7 +30,7 @@ def new_buffer(size: int) -> memoryview:
 def open_frame(source: Source, record: Record, start: memoryview) -> Frame:
     frame = Frame(view_of(start, "frame"), f"{source.name}, in the record at byte {record.payload_start},")
     frame.check_length(record.payload_size)
-    if frame.nbytes != record.size or frame.has_base != bool(record.note):
+    if (frame.nbytes, frame.checksum, frame.has_base) != (record.size, record.content, bool(record.note)):
         raise CorruptDataError(f"{source.name} has a misplaced frame at byte {record.payload_start}")
     return frame
 
@@ -69,7 +69,7 @@ class Container(Source):
         self.file, self.name, self._base, self._threads = file, file.name, base, threads
         self.needs_base = bool(records.read_flags(file) & records.HAS_BASE)
         index = find_index(file)
-        self.contents = index.contents
+        self.contents, self._checks = index.contents, index.checks
         self._offsets = list(accumulate(index.sizes, initial=0))
         self._positions = list(accumulate(index.lengths, initial=records.PREAMBLE.size))
         self.size = self._offsets[-1]
@@ -83,18 +83,19 @@ class Container(Source):
             record = records.read_record(self.file, self._positions[piece], self._offsets[piece])
             start, stop = max(offset, record.offset), min(end, self._offsets[piece + 1])
             part = buffer[start - offset : stop - offset]
-            if record.offset + record.size != self._offsets[piece + 1] or (
-                record.kind == Kind.COPY and not may_copy
-            ):
+            if (record.offset + record.size, record.content) != (
+                self._offsets[piece + 1],
+                self._checks[piece],
+            ) or (record.kind == Kind.COPY and not may_copy):
                 raise CorruptDataError(
                     f"{self.name} has an impossible record at byte {self._positions[piece]}"
                 )
             if record.kind == Kind.FRAME:
                 self._read_frame(record, start - record.offset, part)
                 return
-            original, crc = records.COPY_NOTE.unpack(record.note)
+            (original,) = records.COPY_NOTE.unpack(record.note)
             self.read_into(original + start - record.offset, part, may_copy=False)
-            if len(part) == record.size and checksum(part) != crc:
+            if len(part) == record.size and checksum(part) != record.content:
                 raise CorruptDataError(f"{self.name} is damaged: a repeated tensor fails its checksum")
 
         run_tasks(read_piece, len(pieces), self._threads)

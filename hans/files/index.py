@@ -1,4 +1,4 @@
-"""The container's index: the tensors, and each record's two lengths, as JSON under zstd."""
+"""The container's index: the tensors, and each record's lengths and checksum, as JSON under zstd."""
 
 import json
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ class Index:
     contents: Contents
     sizes: list[int]  # of each record, in the original
     lengths: list[int]  # and in the container
+    checks: list[int]  # each record's `content`
 
 
 def pack_index(index: Index, position: int) -> bytes:
@@ -34,13 +35,13 @@ def pack_index(index: Index, position: int) -> bytes:
         ],
         "sizes": index.sizes,
         "lengths": index.lengths,
+        "checks": index.checks,
     }
     text = json.dumps(fields, separators=(",", ":")).encode()
     if len(text) > records.MAX_INDEX:
         raise ParameterError(f"the list of tensors takes more than {records.MAX_INDEX} bytes")
     payload = zstandard.compress(text, 6)
-    note = checksum(payload).to_bytes(4, "little")
-    header = records.record_header(records.Kind.INDEX, note, len(payload), size, 0)
+    header = records.record_header(records.Kind.INDEX, b"", len(payload), size, 0, checksum(payload))
     return header + payload + records.trailer(position, size)
 
 
@@ -58,7 +59,7 @@ def read_index(source: Source, record: records.Record) -> Index:
     """Read the index from its record on, and check that the container ends there."""
     position = record.payload_start - len(record.note) - records.HEADER.size
     payload = source.read(record.payload_start, record.payload_size)
-    if record.kind != records.Kind.INDEX or checksum(payload).to_bytes(4, "little") != record.note:
+    if record.kind != records.Kind.INDEX or checksum(payload) != record.content:
         raise CorruptDataError(f"{source.name} is damaged or truncated in its index")
     tail = source.read(record.end, records.TRAILER.size + 1)
     if tail[: records.TRAILER.size] != records.trailer(position, record.offset):
@@ -71,7 +72,7 @@ def read_index(source: Source, record: records.Record) -> Index:
         index = _parse(json.loads(zstandard.decompress(payload)))
         if (
             not all(type(number) is int and number > 0 for number in index.sizes + index.lengths)
-            or len(index.sizes) != len(index.lengths)
+            or not len(index.sizes) == len(index.lengths) == len(index.checks)
             or (sum(index.sizes), records.PREAMBLE.size + sum(index.lengths)) != (record.offset, position)
             or any(tensor.nbytes and tensor.end > record.offset for tensor in index.contents.tensors)
         ):
@@ -98,4 +99,4 @@ def _parse(fields: dict[str, Any]) -> Index:
         for name, dtype, shape, offset, strides, declared in fields["tensors"]
     ]
     contents = Contents(str(fields["format"]), tensors, [], fields["metadata"], fields["problem"])
-    return Index(contents, list(fields["sizes"]), list(fields["lengths"]))
+    return Index(contents, list(fields["sizes"]), list(fields["lengths"]), list(fields["checks"]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from hans.codec._checksum import checksum
+from hans.codec._frame_decoder import Frame
 from hans.codec._frame_encoder import encode_frame, frame_bound
 from hans.core.errors import HansError
 from hans.core.pool import run_tasks
@@ -24,13 +25,14 @@ class _Job:
     piece: Piece
     data: memoryview
     record: memoryview  # room for it at first, then the record itself
+    content: int = 0
 
 
 def pack(
     source: Source, write: Write, thorough: bool, base: Base | None, place: str, options: Options
 ) -> None:
     """`place` is the source's path within its folder, which helps to find its tensors in a base."""
-    index = Index(formats.read_contents(source), [], [])
+    index = Index(formats.read_contents(source), [], [], [])
     plan = Plan(source, index.contents, base, place)
     if isinstance(source, PipeSource):
         source.stop_remembering()
@@ -48,6 +50,7 @@ def pack(
             batches.send([job.record for job in jobs])
             index.sizes += (job.piece.size for job in jobs)
             index.lengths += (len(job.record) for job in jobs)
+            index.checks += (job.content for job in jobs)
             options.progress(sum(job.piece.size for job in jobs))
     if isinstance(source, FileSource) and source.has_changed():
         raise HansError(f"{source.name} changed while it was being compressed")
@@ -83,12 +86,14 @@ def _encode(
     if source.size is not None:
         source.fill(piece.offset, job.data)
     if piece.copy_of is not None:
-        kind, note = records.Kind.COPY, records.COPY_NOTE.pack(piece.copy_of, checksum(job.data))
+        kind, note = records.Kind.COPY, records.COPY_NOTE.pack(piece.copy_of)
+        job.content = checksum(job.data)
     else:
         kind, earlier = records.Kind.FRAME, None
         if base and piece.base_key is not None:
             earlier = new_buffer(piece.size)
             base.read_into(piece.base_key, piece.base_offset, earlier)
+        frame = view_of(job.record[records.HEADER.size + len(note) :], "record")
         length = encode_frame(
             view_of(job.data, "data"),
             piece.dtype,
@@ -96,9 +101,10 @@ def _encode(
             thorough or piece.is_quantised,
             None if earlier is None else view_of(earlier, "base"),
             1,
-            into=view_of(job.record[records.HEADER.size + len(note) :], "record"),
+            into=frame,
             always_try_zstd=piece.is_quantised,
         )
-    header = records.record_header(kind, note, length, piece.offset, piece.size)
+        job.content = Frame(frame, source.name).checksum
+    header = records.record_header(kind, note, length, piece.offset, piece.size, job.content)
     job.record[: len(header)] = header
     job.record = job.record[: len(header) + length]

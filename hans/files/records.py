@@ -1,6 +1,8 @@
 """The container's framing: a preamble, records in the original's order, the index, and a trailer.
 
 Each record's checksum also covers its position in the original, so that none can be moved or dropped.
+Its `content` is the checksum of its frame's header, of the bytes that it repeats, or of the index. The index
+lists these, so that two containers cannot be spliced unnoticed.
 """
 
 import enum
@@ -21,9 +23,9 @@ MAX_NOTE = 0xFFFF
 MAX_INDEX = 1 << 28
 
 PREAMBLE = struct.Struct("<4sBBI")  # magic, version, flags, checksum
-HEADER = struct.Struct("<BHIII")  # kind, note length, payload length, original length, checksum
+HEADER = struct.Struct("<BHIIII")  # kind, note length, payload length, original length, content, checksum
 TRAILER = struct.Struct("<QQI")  # the index's position, the original's size, checksum
-COPY_NOTE = struct.Struct("<QI")  # where in the original, checksum of those bytes
+COPY_NOTE = struct.Struct("<Q")  # where in the original
 BASE_NOTE = struct.Struct("<Q")  # where in the base's tensor; the tensor's name follows
 MAX_RECORD = HEADER.size + MAX_NOTE + frame_bound(MAX_PIECE)
 
@@ -42,6 +44,7 @@ class Record:
     size: int
     payload_start: int  # in the container
     payload_size: int
+    content: int
 
     @property
     def end(self) -> int:
@@ -57,9 +60,11 @@ def preamble(flags: int, version: int = VERSION) -> bytes:
     return _sealed(PREAMBLE, CONTAINER_MAGIC, version, flags)
 
 
-def record_header(kind: int, note: bytes, payload_size: int, offset: int, size: int) -> bytes:
+def record_header(kind: int, note: bytes, payload_size: int, offset: int, size: int, content: int) -> bytes:
     return (
-        _sealed(HEADER, kind, len(note), payload_size, size, context=note + offset.to_bytes(8, "little"))
+        _sealed(
+            HEADER, kind, len(note), payload_size, size, content, context=note + offset.to_bytes(8, "little")
+        )
         + note
     )
 
@@ -95,19 +100,19 @@ def read_record(source: Source, position: int, offset: int) -> Record:
     """The header at `position`, which must describe the original from `offset` on."""
     header = bytearray(HEADER.size)
     source.fill(position, memoryview(header))
-    kind, note_size, payload_size, size, _ = HEADER.unpack(header)
+    kind, note_size, payload_size, size, content, _ = HEADER.unpack(header)
     note = source.read(position + HEADER.size, note_size) if note_size else b""
-    if header + note != record_header(kind, note, payload_size, offset, size):
+    if header + note != record_header(kind, note, payload_size, offset, size, content):
         raise CorruptDataError(f"{source.name} is damaged or truncated in the record at byte {position}")
     is_sound = {
         Kind.FRAME: 0 < size <= MAX_PIECE
         and payload_size <= frame_bound(size)
         and not 0 < note_size < BASE_NOTE.size,
         Kind.COPY: 0 < size <= MAX_PIECE and not payload_size and note_size == COPY_NOTE.size,
-        Kind.INDEX: not size and payload_size <= MAX_INDEX and note_size == 4,
+        Kind.INDEX: not size and payload_size <= MAX_INDEX and not note_size,
     }.get(kind)
     if is_sound is None:
         raise UnsupportedFormatError(f"{source.name} has a record of kind {kind}; upgrade hans to read it")
     if not is_sound or (kind == Kind.COPY and COPY_NOTE.unpack(note)[0] + size > offset):
         raise CorruptDataError(f"{source.name} has an impossible record at byte {position}")
-    return Record(kind, note, offset, size, position + HEADER.size + note_size, payload_size)
+    return Record(kind, note, offset, size, position + HEADER.size + note_size, payload_size, content)

@@ -47,7 +47,7 @@ def unpack(
             written = Container(source, base, options.threads)
         batches = cleanup.enter_context(Batches(write, options.threads))
         record = records.read_record(source, records.PREAMBLE.size, 0)
-        sizes: list[int] = []
+        seen: list[tuple[int, int]] = []
         while record.kind != Kind.INDEX:
             start = record.payload_start
             jobs, record = _next_batch(source, record, batches)
@@ -56,10 +56,10 @@ def unpack(
                 batches.wait()
             run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
             batches.send([batches.output[: record.offset - jobs[0].record.offset]])
-            sizes += (job.record.size for job in jobs)
+            seen += ((job.record.size, job.record.content) for job in jobs)
             options.progress(record.payload_start - start)
         index = read_index(source, record)
-        if index.sizes != sizes:
+        if list(zip(index.sizes, index.checks, strict=True)) != seen:
             raise CorruptDataError(f"{source.name} has an index that does not match its records")
     return index
 
@@ -93,8 +93,12 @@ def _decode(
 ) -> None:
     record, payload, data = jobs[task].record, jobs[task].payload, jobs[task].data
     if record.kind == Kind.COPY:
-        original, crc = records.COPY_NOTE.unpack(record.note)
-        if written is None or written.read_into(original, data) < len(data) or checksum(data) != crc:
+        (original,) = records.COPY_NOTE.unpack(record.note)
+        if (
+            written is None
+            or written.read_into(original, data) < len(data)
+            or checksum(data) != record.content
+        ):
             raise CorruptDataError(f"{source.name} is damaged: a repeated tensor fails its checksum")
         return
     if source.size is not None:

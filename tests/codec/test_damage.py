@@ -8,7 +8,7 @@ import hans
 from hans.codec._frame_decoder import Frame
 from hans.core.view import view_of
 from tests.codec.samples import samples
-from tests.helpers import LEVELS, weights
+from tests.helpers import LEVELS, noise, weights
 
 
 def flipped(data, bit):
@@ -67,6 +67,14 @@ def test_junk_or_a_second_frame_after_a_frame():
             hans.decompress(blob + extra)
 
 
+def test_segments_are_tied_to_their_frame_and_place():
+    blob, other = (hans.compress(noise(2**20, seed)) for seed in (0, 1))
+    a, b, c = map(Frame(view_of(blob, "blob"), "blob").start_of, range(3))
+    for mixed in (blob[:a] + blob[b:c] + blob[a:b] + blob[c:], blob[:c] + other[c:]):
+        with pytest.raises(hans.CorruptDataError, match="fails its checksum"):
+            hans.decompress(mixed)
+
+
 def test_foreign_data_is_named():
     with pytest.raises(hans.UnsupportedFormatError, match="not written by hans"):
         hans.decompress(b"PK\x03\x04 and so on")
@@ -85,7 +93,7 @@ def test_frames_from_a_newer_release_are_named(change, message):
 def test_frequency_table_with_a_wrong_sum():
     """No checksum covers the table itself, so there is none to repair."""
     blob = hans.compress(weights(30_000))
-    stream = Frame(view_of(blob, "blob"), "blob").start_of(0) + 6
+    stream = Frame(view_of(blob, "blob"), "blob").start_of(0) + 2
     assert blob[stream] & 7 == 2, "the narrow coder, whose table follows"
     for bit in range(8 * (stream + 3), 8 * (stream + 9)):
         with pytest.raises(hans.CorruptDataError, match="malformed"):

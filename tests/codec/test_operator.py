@@ -206,6 +206,10 @@ ENCODED = hans.encode(X)[1:]
         (lambda: hans.encode(X, out=(PDF, MANTISSA, FIXED.view(np.float16), VAR)), "tensor's dtype"),
         (lambda: hans.encode(X, out=(PDF, MANTISSA, FIXED, FIXED)), "var shares memory with fixed"),
         (lambda: hans.encode(X, out=(PDF, X[:16384], FIXED, VAR)), "shares memory with the input"),
+        (
+            lambda: hans.encode(X, pdf=PDF, out=(FIXED[:512].view("i4"), MANTISSA, FIXED, VAR)),
+            "shares memory",
+        ),
         (lambda: hans.encode(X, out=(PDF, "a", "./a", VAR)), "same file twice"),
         (lambda: hans.decode(*ENCODED, np.zeros(255, np.int32)), "pdf must be"),
         (lambda: hans.decode(*ENCODED, None, True), "reshuff is True"),

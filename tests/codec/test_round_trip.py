@@ -94,6 +94,7 @@ def test_degenerate_shapes(shape):
 
 def test_numpy_scalar_becomes_an_array():
     assert_same(hans.decompress(hans.compress(np.float32(1.5))), np.array(1.5, np.float32))
+    assert hans.decompress(hans.compress(np.ndarray((4,), "S0"))).tolist() == [b""] * 4
 
 
 @levels

@@ -88,6 +88,8 @@ def test_relu_masks_integers_and_repeats(level):
         assert size_of(x, level=level) < 0.01 * x.nbytes
     rows = np.resize(weights((16, 512)), SHAPE)
     assert size_of(rows, level=level) < 0.1 * rows.nbytes
+    heads = np.repeat(weights((1024, 64)), 8, 0)
+    assert size_of(heads, level=level) < 0.12 * heads.nbytes
 
 
 def awkward_for_rans():
@@ -108,6 +110,19 @@ def awkward_for_rans():
     for entries in (16, 256, 4096, 30000):
         for dtype in (BF16, np.float32, np.float64):
             yield f"codebook of {entries} {dtype}", rng.choice(rng.normal(0, 1, entries).astype(dtype), n)
+    for dtype in (BF16, np.float16, np.float32):
+        for columns in (16, 64, 66, 512):
+            yield (
+                f"repeated heads of {columns} {dtype}",
+                np.repeat(weights((n // 4 // columns, columns), dtype), 4, 0),
+            )
+        yield f"doubled values {dtype}", np.repeat(weights((256, 256), dtype), 2, 1)
+        yield f"doubled widened values {dtype}", np.repeat(weights((256, 256), dtype), 2, 1).astype("f4")
+        yield f"codebook of pairs {dtype}", rng.choice(weights((4096, 2), dtype), n // 2)
+        yield (
+            f"rotary table {dtype}",
+            np.tile(np.cos(np.outer(range(2048), 0.75 ** np.arange(32))), 2).astype(dtype),
+        )
     yield "runs", np.repeat(weights(n // 3), 3)
     yield "smooth", np.sin(np.arange(n) / 999).astype(np.float16)
     yield "short and repeated", np.resize(weights(150), 1000)

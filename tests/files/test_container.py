@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import hans
-from hans.files import outputs, packing
+from hans.files import outputs, packing, records
 from tests.files.helpers import (
     Pipe,
     as_safetensors,
@@ -20,6 +20,7 @@ from tests.files.helpers import (
     tensor,
     unpacked,
 )
+from tests.helpers import noise
 
 MODEL = as_safetensors(model())
 REPEATING = as_safetensors({"a": tensor(3000, 512), "b": tensor(40, seed=1), "c": tensor(3000, 512)})
@@ -108,6 +109,15 @@ def test_every_bit_flip_and_truncation_is_caught_or_harmless():
             hans.decompress_file(Pipe(damaged), Pipe())
         with pytest.raises(hans.CorruptDataError if damaged else hans.UnsupportedFormatError):
             hans.load_file(io.BytesIO(damaged))
+
+
+def test_two_containers_cannot_be_spliced():
+    ours, theirs = (packed(as_safetensors({"a": torch.from_numpy(noise(2**22, seed))})) for seed in (0, 1))
+    frame = ours.rindex(b"\x89HNT")
+    for cut in (frame, frame - records.HEADER.size):
+        for read in (unpacked, lambda data: hans.load_file(io.BytesIO(data))):
+            with pytest.raises(hans.CorruptDataError):
+                read(ours[:cut] + theirs[cut:])
 
 
 def test_foreign_input_and_limits():

@@ -228,6 +228,23 @@ KERNEL size_t find_outside(const uint8_t *bytes, size_t n, uint8_t first, uint8_
     return 64 * groups;
 }
 
+/* Adds how often each of first..first + 15 occurs. Sixteen compares beat thirty-two increments. n <= 2048. */
+KERNEL size_t count_window(const uint8_t *bytes, size_t n, uint8_t first, uint32_t *counts) {
+    n -= n % 64;
+    for (int group = 0; group < 16; group += 8) {
+        U8 tallies[8] = {{0}};
+        ROLLED for (size_t i = 0; i < n; i += VECTOR_BYTES) {
+            U8 offset = load(bytes + i) - (uint8_t)(first + group);
+            UNROLL for (uint8_t k = 0; k < 8; k++) tallies[k] -= (U8)(offset == k);
+        }
+        UNROLL for (int k = 0; k < 8; k++) {
+            U64 sums = sum_eights(tallies[k]);
+            UNROLL for (int j = 0; j < VECTOR_BYTES / 8; j++) counts[(first + group + k) & 255] += sums[j];
+        }
+    }
+    return n;
+}
+
 INLINE Half repeat_item(uint64_t item, int width) {
     uint64_t pair[2];
     for (int bits = 8 * width; bits < 64; bits *= 2) item |= item << bits;

@@ -64,6 +64,7 @@ typedef struct {
                           uint8_t *bytes);
     size_t (*find_outside)(const uint8_t *bytes, size_t n, uint8_t first, uint8_t span,
                            uint16_t *positions, size_t *found);
+    size_t (*count_window)(const uint8_t *bytes, size_t n, uint8_t first, uint32_t *counts);
     size_t (*copy_past_cache)(uint8_t *to, const uint8_t *from, size_t size);
     size_t (*encode_bytes)(Coder *coder, const uint8_t *bytes, const uint8_t *contexts, size_t n);
     size_t (*decode_bytes)(Coder *coder, uint8_t *bytes, const uint8_t *contexts, size_t n);

@@ -16,6 +16,7 @@ static const Kernels *shared_kernels(const char *name) {
         .pack_bits = pack_bits,
         .unpack_bits = unpack_bits,
         .find_outside = find_outside,
+        .count_window = count_window,
         .copy_past_cache = copy_past_cache,
         .encode_bytes = encode_bytes,
         .decode_bytes = decode_bytes,

@@ -115,7 +115,8 @@ INLINE size_t fingerprint_of(int words, const uint8_t *data, size_t chunks, size
                         hash ^= hash >> 16;
                     }
                     hash += (U32)load(data + i + 4 * (words - 1)) & last_mask;
-                    least = min32(least, hash * 0x85ebca6b);
+                    hash = hash * 0x85ebca6b | 1;
+                    least = min32(least, hash + (U32)(hash == least));
                 }
             store(prints + 8 * chunk + lane / 4, (U8)least);
         }

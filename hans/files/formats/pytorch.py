@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hans.core.dtypes import BY_NAME, UINT8, DType, big_endian
+from hans.core.dtypes import BY_NAME, UINT8, big_endian
 from hans.files.contents import Contents, NotUnderstood, Tensor, as_stored
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.formats.pickle_opcodes import Global, Node, Persistent, read_pickle
@@ -69,41 +69,53 @@ def _storages(references: list[Persistent]) -> dict[str, Tensor]:
 def _contents(
     root: Any, storages: dict[str, Tensor], offsets: Mapping[str, int], is_big_endian: bool
 ) -> Contents:
-    def in_order(dtype: DType) -> DType:
-        return big_endian(dtype) if is_big_endian else dtype
-
     if absent := storages.keys() - offsets.keys():
         raise NotUnderstood(f"storage {min(absent)!r} is missing or deflated")
-    blocks = {key: replace(s, dtype=in_order(s.dtype), offset=offsets[key]) for key, s in storages.items()}
+    placed = {key: replace(storage, offset=offsets[key]) for key, storage in storages.items()}
+    blocks, problem = dict(placed), None
     tensors: dict[str, Tensor] = {}
-    named, unreadable = set(), []
     for name, maker, arguments in _find_tensors(root):
-        if maker not in _TENSOR_MAKERS or (len(arguments[0].identity) > 5 and arguments[0].identity[5]):
-            unreadable.append(name)
-            continue
-        key, start, shape, strides = arguments[0].identity[2], *arguments[1:4]
-        dtype = BY_NAME.get(arguments[6].name) if maker.endswith("v3") else storages[key].dtype
-        if dtype is None or (isinstance(arguments[-1], Node) and len(arguments) > 6 and arguments[-1].items):
-            unreadable.append(name)  # an unknown dtype, or values that are lazily negated or conjugated
-            continue
-        if not all(type(number) is int for number in (start, *strides)):
-            raise NotUnderstood(f"tensor {name!r} has an impossible position")
         while name in tensors:
             name += f"#{len(tensors)}"
-        size, block = dtype.itemsize, blocks[key]
-        tensor = Tensor(
-            name, in_order(dtype), tuple(shape), block.offset + start * size, tuple(s * size for s in strides)
-        )
-        if tensor.nbytes and tensor.end > block.end:
-            raise NotUnderstood(f"tensor {name!r} is larger than its storage")
-        tensors[name] = tensor
-        if key not in named and tensor.nbytes == block.nbytes and (whole := as_stored(tensor)):
-            blocks[key] = whole
-            named.add(key)
-        elif block.dtype is UINT8 and key not in named and not block.nbytes % size:
-            blocks[key] = replace(block, dtype=tensor.dtype, shape=(block.nbytes // size,))
-    problem = f"only torch can rebuild tensor {unreadable[0]!r}" if unreadable else None
-    return Contents("PyTorch", list(tensors.values()), list(blocks.values()), problem=problem)
+        tensor = _view(name, maker, arguments, placed)
+        if tensor is None:
+            problem = problem or f"only torch can rebuild tensor {name!r}"
+            continue
+        tensors[name], key = tensor, arguments[0].identity[2]
+        if blocks[key] is placed[key]:
+            blocks[key] = _read_as(placed[key], tensor)
+    contents = Contents("PyTorch", list(tensors.values()), list(blocks.values()), problem=problem)
+    for group in (contents.tensors, contents.blocks) if is_big_endian else ():
+        group[:] = (replace(tensor, dtype=big_endian(tensor.dtype)) for tensor in group)
+    return contents
+
+
+def _view(name: str, maker: str, arguments: Any, storages: dict[str, Tensor]) -> Tensor | None:
+    """None for sparse, quantized or lazily negated tensors, and the like."""
+    if maker not in _TENSOR_MAKERS:
+        return None
+    reference, start, shape, strides = arguments[:4]
+    storage, is_storage_view = storages[reference.identity[2]], any(reference.identity[5:])
+    dtype = BY_NAME.get(arguments[6].name) if maker.endswith("v3") else storage.dtype
+    is_lazy = len(arguments) > 6 and isinstance(arguments[-1], Node) and arguments[-1].items
+    if dtype is None or is_storage_view or is_lazy:
+        return None
+    if not all(type(number) is int and number >= 0 for number in (start, *strides)):
+        raise NotUnderstood(f"tensor {name!r} has an impossible position")
+    byte_strides = tuple(step * dtype.itemsize for step in strides)
+    tensor = Tensor(name, dtype, tuple(shape), storage.offset + start * dtype.itemsize, byte_strides)
+    if tensor.nbytes and tensor.end > storage.end:
+        raise NotUnderstood(f"tensor {name!r} is larger than its storage")
+    return tensor
+
+
+def _read_as(storage: Tensor, tensor: Tensor) -> Tensor:
+    """A storage takes the name and rows of a tensor that covers it; an untyped one, any tensor's dtype."""
+    if tensor.nbytes == storage.nbytes and (whole := as_stored(tensor)):
+        return whole
+    if storage.dtype is UINT8 and tensor.dtype is not UINT8:
+        return replace(storage, dtype=tensor.dtype, shape=(storage.nbytes // tensor.dtype.itemsize,))
+    return storage
 
 
 def _find_tensors(root: Any) -> Iterator[tuple[str, str, Any]]:
