@@ -69,6 +69,8 @@ def test_rm_keeps_the_source_if_the_result_is_wrong(run, monkeypatch):
         ("compress m.safetensors -o no/such", 1, "no/such: No such file"),
         ("compress m.safetensors -o /dev/full", 1, "/dev/full: No space left"),
         ("compress --level best m.safetensors", 2, "invalid choice"),
+        ("compress m.safetensors -o new/", 2, "names a folder"),
+        ("compress models/typo.gguf", 1, "No such file"),
         ("", 2, "required"),
         ("compress a b -o c", 2, "take one input"),
         ("decompress m.safetensors", 2, "does not end in .hans"),
@@ -95,7 +97,7 @@ def test_errors_are_one_line_with_their_own_status(run, line, status, message):
 
 
 def test_one_bad_input_does_not_stop_the_others(run):
-    assert run("compress absent m.safetensors")[0] == 1
+    assert run("compress absent -q m.safetensors")[0] == 1
     assert Path("m.safetensors.hans").exists()
 
 
@@ -158,3 +160,25 @@ def test_killed_run_leaves_nothing_under_the_final_name(number):
         assert b"Traceback" not in process.stderr.read()
     left = [name for name in os.listdir() if number != signal.SIGKILL or not name.endswith(".hans-partial")]
     assert left == ["m.safetensors"]
+
+
+def test_rm_keeps_a_source_that_changes_while_it_is_verified(run, monkeypatch):
+    is_done = transfer.Transfer.is_done
+    monkeypatch.setattr(
+        transfer.Transfer, "is_done", lambda *args: is_done(*args) and Path("m.safetensors").write_text("new")
+    )
+    assert run("compress m.safetensors --rm")[0] == 1
+    assert Path("m.safetensors").read_text() == "new"
+
+
+def test_standard_output_that_is_full_or_named_by_a_link():
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(
+            [*COMMAND, "info", "m.safetensors"], stdout=full, stderr=subprocess.PIPE, env=environment
+        )
+    assert (result.returncode, result.stderr.count(b"\n")) == (1, 1)
+    Path("link").symlink_to("/dev/fd/1")
+    with open("out", "wb") as out:
+        subprocess.run([*COMMAND, "compress", "m.safetensors", "-qfo", "link"], stdout=out, check=True)
+    assert Path("out").read_bytes() == packed(MODEL)

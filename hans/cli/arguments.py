@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from typing import NoReturn
 
 from hans._version import __version__
@@ -26,7 +27,16 @@ def _size(text: str) -> int:
     return int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper())
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _build_parser()
+    arguments, rest = parser.parse_known_args(argv)  # paths may also come after options
+    if unknown := [word for word in rest if word.startswith("-") and word != "-"]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    arguments.inputs = [*arguments.inputs, *rest]
+    return arguments
+
+
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="hans", description="Lossless compression of model weights.", allow_abbrev=False)
     parser.add_argument("-V", "--version", action="version", version=f"hans {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -13,7 +13,7 @@ from hans.codec.round_trip import is_thorough
 from hans.core.errors import HansError, ParameterError
 from hans.core.pending_file import is_path
 from hans.files.batches import Options
-from hans.files.folders import restored_name
+from hans.files.folders import WEIGHT_SUFFIXES, restored_name
 from hans.files.records import SUFFIX
 from hans.files.sources import name_of
 from hans.files.transfer import Action, Settings
@@ -100,7 +100,7 @@ def _target(arguments: argparse.Namespace, name: str) -> Any:
 
 def _is_hub_id(name: str) -> bool:
     """Only owner/name, with neither on disk, so that a mistyped path is not sent to the Hub."""
-    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith((SUFFIX, ".safetensors"))
+    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith(WEIGHT_SUFFIXES)
     return bool(has_form) and not os.path.lexists(name.partition("/")[0])
 
 

@@ -10,7 +10,7 @@ from hans.cli.convert import files_of, input_of
 from hans.cli.display import human, printable, share, table
 from hans.files.base import open_model
 from hans.files.container import Container
-from hans.files.folders import restored_name
+from hans.files.folders import WEIGHT_SUFFIXES
 from hans.files.formats import detect
 from hans.files.sources import PipeSource, open_source
 from hans.files.unpacking import spool
@@ -20,7 +20,11 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     for file in files_of(input_of(name)):
         with ExitStack() as cleanup:
             source = cleanup.enter_context(open_source(file))
-            if isinstance(file, Path) and not restored_name(file.name) and not detect(source):
+            if (
+                isinstance(file, Path)
+                and not file.name.lower().endswith(WEIGHT_SUFFIXES)
+                and not detect(source)
+            ):
                 continue  # a folder's configs and tokenizers
             if isinstance(source, PipeSource):
                 source.stop_remembering()

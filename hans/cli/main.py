@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from hans.cli import bench, convert, info, verify
-from hans.cli.arguments import build_parser
+from hans.cli.arguments import parse
 from hans.cli.display import complain
 from hans.core.errors import (
     CorruptDataError,
@@ -38,7 +38,7 @@ OTHER_FAILURE = 1
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        arguments = build_parser().parse_args(argv)
+        arguments = parse(argv)
         inputs = arguments.inputs or ["-"]
         joins_outputs = getattr(arguments, "output", None) or (
             arguments.command == "compress" and arguments.stdout
@@ -50,6 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ParameterError as error:
         complain(error)
         return EXIT_STATUSES[ParameterError]
+    if sys.stdin is None or sys.stdout is None:
+        complain("standard input or output is closed")
+        return OTHER_FAILURE
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that partial files are removed
@@ -61,9 +64,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("interrupted")
         return 128 + signal.SIGINT
-    except BrokenPipeError:
+    except OSError as error:  # in writing to standard output
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
-        return 128 + signal.SIGPIPE
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE
+        complain(f"standard output: {error.strerror}")
+        return OTHER_FAILURE
     return next(filter(None, statuses), 0)
 
 

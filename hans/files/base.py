@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -39,37 +40,46 @@ class Base:
             [Path(location, p) for p in walk(Path(location)).files] if is_folder else [location]
         )
         for number, file in enumerate(self._files):
-            place = file.relative_to(location).as_posix().removesuffix(records.SUFFIX) if is_folder else ""
-            for tensor in self._load(number).tensors:
-                if stored := as_stored(tensor):
-                    self._tensors.setdefault(tensor.name, {})[place] = number, stored
+            place = file.relative_to(location).as_posix() if is_folder else os.path.basename(self.name)
+            source, contents = self._load(number)
+            if isinstance(source, Container) and source.needs_base:
+                if is_folder:  # deltas may be kept beside their base
+                    continue
+                self.close()
+                raise ParameterError(f"the base {self.name} is itself a delta: decompress it first")
+            for stored in filter(None, map(as_stored, contents.tensors)):
+                places = self._tensors.setdefault(f"{stored.dtype}\0{stored.name}", {})
+                places[place.removesuffix(records.SUFFIX)] = number, stored
         if not self._tensors:
             self.close()
-            raise MismatchError(f"the base {self.name} holds no tensors that hans can read")
+            raise MismatchError(f"the base {self.name} holds no tensors that hans can read, or only deltas")
 
     def holds(self, path: Path) -> bool:
         return path.exists() and any(is_path(file) and path.samefile(file) for file in self._files)
 
+    def depends_on(self, path: Path) -> bool:
+        """Whether removing this directory entry would take a file from the base."""
+        entries = (
+            entry for file in self._files if is_path(file) for entry in (_entry(file), Path(file).resolve())
+        )
+        return _entry(path) in entries
+
     def match(self, block: Tensor, place: str) -> tuple[str, int] | None:
         """The key and the size of the tensor that `block`, from the file at `place`, can be coded against."""
-        found = {
-            where: tensor
-            for where, (_, tensor) in self._tensors.get(block.name, {}).items()
-            if tensor.dtype == block.dtype
-        }
-        if not found:
+        name = f"{block.dtype}\0{block.name}"
+        if not (places := self._tensors.get(name)):
             return None
-        folder = os.path.dirname(place)
-        best = min(found, key=lambda where: (where != place, os.path.dirname(where) != folder, where))
-        return f"{best if len(self._tensors[block.name]) > 1 else ''}\0{block.name}", found[best].nbytes
+        best = _nearest(places, place)
+        return f"{best}\0{name}", places[best][1].nbytes
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
-        place, _, tensor_name = name.partition("\0")
-        places = self._tensors.get(tensor_name, {})
-        found = places.get(place) or next(iter(places.values()), None)
+        place, _, typed_name = name.partition("\0")
+        places = self._tensors.get(typed_name)
+        found = places[_nearest(places, place)] if places else None
         if found is None or offset + len(buffer) > found[1].nbytes:
+            tensor = typed_name.replace("\0", " tensor ", 1)
             raise MismatchError(
-                f"the base {self.name} is not the right one: it lacks {tensor_name!r}, or part of it"
+                f"the base {self.name} is not the right one: it lacks the {tensor}, or part of it"
             )
         with self._lock:
             if found[0] not in self._open:
@@ -84,16 +94,25 @@ class Base:
         while self._open:
             self._open.popitem()[1].close()
 
-    def _load(self, number: int) -> Contents:
+    def _load(self, number: int) -> tuple[Source, Contents]:
         if len(self._open) >= _MAX_OPEN:
             self._open.popitem(last=False)[1].close()
         self._open[number] = open_source(self._files[number])
         try:
             source, contents = open_model(self._open[number], None, self._threads)
-            if isinstance(source, Container) and source.needs_base:
-                raise ParameterError(f"the base {source.name} is itself a delta: decompress it first")
         except BaseException:
             self.close()
             raise
         self._open[number] = source
-        return contents
+        return source, contents
+
+
+def _entry(path: Any) -> Path:
+    return Path(path).parent.resolve() / Path(path).name
+
+
+def _nearest(places: Iterable[str], wanted: str) -> str:
+    folder, name = os.path.split(wanted)
+    return min(
+        places, key=lambda p: (p != wanted, os.path.dirname(p) != folder, os.path.basename(p) != name, p)
+    )

@@ -3,6 +3,7 @@
 import errno
 import glob
 import os
+import warnings
 from pathlib import Path
 
 from hans.core.errors import ParameterError
@@ -14,7 +15,7 @@ from hans.files.transfer import Action, Settings, Transfer
 from hans.files.walk import Tree, walk
 
 # Weights, even where hans cannot find the tensors. Its own suffix is here so that restoring is unambiguous.
-_WEIGHT_SUFFIXES = (
+WEIGHT_SUFFIXES = (
     *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".npy", ".npz", ".distcp"),
     *(".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".pb", SUFFIX),
 )
@@ -31,10 +32,11 @@ def transfer_folder(
     """Files that an earlier run finished are checked against their sources, and skipped."""
     tree = walk(source)
     for folder in tree.folders:
-        if target.resolve().is_relative_to((source / folder).resolve()):
+        if Path(os.path.realpath(target)).is_relative_to((source / folder).resolve()):
             raise ParameterError(f"{target} lies within the source, {source / folder}")
     transfers = [_plan(action, source, target, file) for file in tree.files]
     _check_names([target / folder for folder in tree.folders], transfers, settings)
+    _check_leftovers(target, transfers, settings.overwrite)
     pending = []
     for transfer in transfers:
         if settings.overwrite or not os.path.lexists(transfer.target):
@@ -64,6 +66,7 @@ def remove_tree(root: Path, tree: Tree) -> None:
     if root.is_symlink():
         root.unlink()
         return
+    root = root.resolve()
     links = [folder for folder in tree.folders if (root / folder).is_symlink()]
     for entry in [*tree.files, *reversed(tree.folders)]:
         if not any(link in entry.parents for link in links):
@@ -75,7 +78,7 @@ def _plan(action: Action, source: Path, target: Path, file: Path) -> Transfer:
     name: str | None = restored_name(file.name)
     if action is Action.COMPRESS:
         with open_source(source / file) as opened:
-            is_weights = file.name.lower().endswith(_WEIGHT_SUFFIXES) or formats.detect(opened)
+            is_weights = file.name.lower().endswith(WEIGHT_SUFFIXES) or formats.detect(opened)
         name = file.name + SUFFIX if is_weights else None
     if name is None:
         return Transfer(Action.COPY, source / file, target / file)
@@ -87,7 +90,19 @@ def _check_names(folders: list[Path], transfers: list[Transfer], settings: Setti
     for transfer in transfers:
         if transfer.target in taken:
             raise ParameterError(f"{transfer.source} and another entry would both become {transfer.target}")
-        if transfer.target.resolve() in sources:
+        if Path(os.path.realpath(transfer.target)) in sources:
             raise ParameterError(f"{transfer.target} is one of the source's files")
         taken.add(transfer.target)
         transfer.check_safe(settings)
+
+
+def _check_leftovers(target: Path, transfers: list[Transfer], overwrite: bool) -> None:
+    """Weights from an earlier model would be loaded in place of this one's, or mixed with them."""
+    expected = {transfer.target for transfer in transfers}
+    for folder in sorted({target, *(path.parent for path in expected)}):
+        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+            if path in expected or not path.name.lower().endswith(WEIGHT_SUFFIXES) or path.is_dir():
+                continue
+            if not overwrite:
+                raise FileExistsError(errno.EEXIST, "File exists, and is not from this source", str(path))
+            warnings.warn(f"{path} is not from this source, and was left where it is", stacklevel=2)

@@ -51,6 +51,9 @@ def open_output(target: Any, overwrite: bool, like: Source | None = None) -> Ite
 
 def is_device(path: Path) -> bool:
     """Such a thing is written to, never replaced."""
+    with suppress(OSError):  # /dev/stdout is a link, to whatever the output is redirected to
+        if path.is_symlink() and os.path.samestat(path.stat(), os.fstat(1)):
+            return True
     return path.is_char_device() or path.is_fifo()
 
 

@@ -35,11 +35,14 @@ class safe_open:
         path: PathOrFile,
         framework: str = "np",
         *,
+        device: Any = "cpu",
         base: PathOrFile | None = None,
         threads: int | None = None,
         max_output_size: int | None = None,
     ) -> None:
         self._framework, self._max_output_size = check_framework(framework), max_output_size
+        if str(device) != "cpu":
+            raise ParameterError(f'device must be "cpu", not {device!r}')
         with ExitStack() as cleanup:
             file = cleanup.enter_context(open_source(path))
             self._source, contents = open_model(
@@ -127,11 +130,12 @@ def load_file(
     path: PathOrFile,
     framework: str = "np",
     *,
+    device: Any = "cpu",
     base: PathOrFile | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
 ) -> dict[str, Any]:
     """Every tensor of a model file, compressed or plain. `max_output_size` caps their total."""
-    with safe_open(path, framework, base=base, threads=threads) as file:
+    with safe_open(path, framework, device=device, base=base, threads=threads) as file:
         check_output_size(sum(tensor.nbytes for tensor in file._tensors.values()), max_output_size)
         return {name: file.get_tensor(name) for name in file.offset_keys()}

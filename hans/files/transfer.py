@@ -47,6 +47,11 @@ class Transfer:
     place: str = ""
 
     def check_safe(self, settings: Settings) -> None:
+        is_local = self.action is Action.COMPRESS and is_path(self.source)
+        if is_local and settings.base and settings.base.depends_on(Path(self.source)):
+            raise ParameterError(
+                f"{self.source} is part of the base, and a delta against itself would hold nothing"
+            )
         if not is_path(self.target) or not os.path.exists(self.target):
             return
         if is_path(self.source) and os.path.samefile(self.source, self.target):

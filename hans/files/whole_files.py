@@ -77,6 +77,8 @@ def convert(action: Action, src: Any, dst: Any, settings: Settings, *, remove_so
         _check_removable(src, dst, is_folder, settings.base)
     if is_folder and not is_path(dst):
         raise ParameterError(f"{src} is a folder, so its destination must be a folder too")
+    if not is_folder and is_path(dst) and os.fspath(dst).endswith(os.sep):
+        raise ParameterError(f"{dst} names a folder, and a file needs a file's name")
     if is_folder:
         tree, transfers = transfer_folder(action, Path(src), Path(dst), settings)
     else:
@@ -84,12 +86,23 @@ def convert(action: Action, src: Any, dst: Any, settings: Settings, *, remove_so
         transfers[0].check_safe(settings)
         transfers[0].run(settings)
     if remove_source:
+        stamps = [_stamp(transfer.source) for transfer in transfers]
         for transfer in transfers:
             if not transfer.is_done(settings):
                 raise HansError(
                     f"{transfer.target} does not match {transfer.source}, which was therefore kept"
                 )
+        for transfer, stamp in zip(transfers, stamps, strict=True):
+            if _stamp(transfer.source) != stamp:
+                raise HansError(
+                    f"{transfer.source} changed while it was being verified, so nothing was removed"
+                )
         remove_tree(Path(src), tree) if tree else os.unlink(src)
+
+
+def _stamp(path: Any) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _check_removable(src: Any, dst: Any, is_folder: bool, base: Base | None) -> None:

@@ -40,11 +40,12 @@ def from_pretrained(
     if not root.is_dir():
         raise ParameterError(f"{root} is not a folder")
     use_safetensors, _ = (options.pop(name, None) for name in _FILE_OPTIONS)
-    files = _weight_files(root, options.pop("variant", None), use_safetensors)
+    variant = options.pop("variant", None)
     config, options = _config(root, model_class, options)
+    files = _weight_files(root, variant, use_safetensors, getattr(config, "transformers_weights", None))
     concrete = _resolve(model_class, config, root, options.pop("trust_remote_code", None))
-    if "generation_config" not in options and (root / "generation_config.json").is_file():
-        options["generation_config"] = transformers.GenerationConfig.from_pretrained(root)
+    if "generation_config" not in options and concrete.can_generate():
+        options["generation_config"] = _generation_config(root)
     weights: dict[str, Any] = {}
     for file, expected in files.items():
         loaded = sum(tensor.nbytes for tensor in weights.values())
@@ -76,6 +77,15 @@ def _config(root: Path, model_class: Any, options: dict[str, Any]) -> tuple[Any,
     return config, {**unused, **loading, **trust}
 
 
+def _generation_config(root: Path) -> Any:
+    if (root / "generation_config.json").is_file():
+        return transformers.GenerationConfig.from_pretrained(root)
+    if not (root / "config.json").is_file():
+        return None
+    # Older models keep it in their config.
+    return transformers.GenerationConfig.from_pretrained(root, "config.json", _from_model_config=True)
+
+
 def _resolve(model_class: Any, config: Any, root: Path, trust_remote_code: bool | None) -> Any:
     if model_class is None:
         named = (getattr(transformers, name, None) for name in config.architectures or ())
@@ -96,8 +106,13 @@ def _resolve(model_class: Any, config: Any, root: Path, trust_remote_code: bool 
         return type(model_class.from_config(copy.deepcopy(config), **trust))  # type: ignore[attr-defined]
 
 
-def _weight_files(root: Path, variant: str | None, use_safetensors: bool | None) -> dict[Path, set[str]]:
+def _weight_files(
+    root: Path, variant: str | None, use_safetensors: bool | None, named: str | None
+) -> dict[Path, set[str]]:
     """Each file, with the tensors that an index says it holds."""
+    if named:
+        file = _find_inside(root, named, root / "config.json")
+        return _shards(file) if named.endswith(".json") else {file: set()}
     infix = f".{variant}" if variant else ""
     for stem, extension in _WEIGHT_NAMES:
         if use_safetensors not in (None, extension == "safetensors"):
@@ -121,11 +136,15 @@ def _shards(index: Path) -> dict[Path, set[str]]:
         raise CorruptDataError(f"{index} is not a valid index of shards: {error!r}") from error
     shards: dict[Path, set[str]] = {}
     for tensor, name in places.items():
-        is_inside = isinstance(name, str) and not os.path.isabs(name) and ".." not in Path(name).parts
-        if not is_inside or not (file := _find(index.parent / name)):
-            raise CorruptDataError(f"{index} lists the shard {name!r}, which is not in its folder")
-        shards.setdefault(file, set()).add(tensor)
+        shards.setdefault(_find_inside(index.parent, name, index), set()).add(tensor)
     return shards
+
+
+def _find_inside(folder: Path, name: Any, named_in: Path) -> Path:
+    is_inside = isinstance(name, str) and not os.path.isabs(name) and ".." not in Path(name).parts
+    if not is_inside or not (file := _find(folder / name)):
+        raise CorruptDataError(f"{named_in} names the file {name!r}, which is not in its folder")
+    return file
 
 
 def _find(plain: Path) -> Path | None:

@@ -237,3 +237,24 @@ def test_folder_delta_tells_equal_names_apart_by_path(tmp_path):
     assert sum(len(data or b"") for data in snapshot(tmp_path / "delta").values()) < 5000
     hans.decompress_file(tmp_path / "delta", tmp_path / "restored", base=tmp_path / "base")
     assert snapshot(tmp_path / "restored") == snapshot(tmp_path / "new")
+
+
+def test_base_folder_may_hold_deltas_and_variants_but_not_the_source(tmp_path):
+    base = tmp_path / "base"
+    base.mkdir()
+    (base / "model").write_bytes(MODEL)
+    (base / "a_variant").write_bytes(as_safetensors({k: v.half() for k, v in model().items()}))
+    hans.save_file(fine_tuned(), base / "delta.hans", base=base / "model")
+    assert_same_tensors(hans.load_file(base / "delta.hans", "pt", base=base, device="cpu"), fine_tuned())
+    for source in (base / "model", base):
+        with pytest.raises(hans.ParameterError, match="against itself"):
+            hans.compress_file(source, tmp_path / "out", base=base)
+
+
+def test_weights_of_an_earlier_model_are_not_mixed_in(folder, tmp_path):
+    hans.compress_file(folder, tmp_path / "packed")
+    (folder / "weights").rename(folder / "shard")
+    with pytest.raises(FileExistsError, match="not from this source"):
+        hans.compress_file(folder, tmp_path / "packed")
+    with pytest.warns(UserWarning, match="not from this source"):
+        hans.compress_file(folder, tmp_path / "packed", overwrite=True)

@@ -83,6 +83,8 @@ def test_torch_checkpoints(is_zip, protocol):
 
 def test_whole_module_is_named_like_its_state_dict():
     module = torch.nn.Sequential(torch.nn.Linear(30, 30), torch.nn.BatchNorm1d(30))
+    module.append(module[0])
+    module[0].cycle = [module]
     assert_same_tensors(load(packed(torch_saved(module))), module.state_dict())
 
 
@@ -172,7 +174,7 @@ def test_gguf_blocks_are_as_small_as_zstd_makes_them(tmp_path, kind, level):
     data = gguf_file(tmp_path / "model", blocks, kind)
     container = packed(data, level=level)
     assert len(container) <= len(zstandard.compress(data, 3)) + 512
-    assert load(container, "np")["w"].tobytes() == blocks.tobytes()
+    assert_same(load(container, "np")["w"], blocks)
 
 
 def test_gguf_block_sizes_are_the_librarys():

@@ -76,3 +76,13 @@ def test_index_as_editors_save_it_and_missing_parts(tmp_path):
     index.unlink()
     with pytest.raises(hans.ParameterError, match=r"has no model\.safetensors"):
         from_pretrained(packed)
+
+
+def test_config_may_hold_the_generation_settings_and_name_the_weights(tmp_path):
+    _, packed = make_folders(tmp_path)
+    (packed / "generation_config.json").unlink()
+    (packed / "model.safetensors.hans").rename(packed / "other.safetensors.hans")
+    config = json.loads((packed / "config.json").read_text())
+    config |= {"do_sample": True, "temperature": 0.6, "transformers_weights": "other.safetensors"}
+    (packed / "config.json").write_text(json.dumps(config))
+    assert from_pretrained(packed).generation_config.temperature == 0.6

@@ -104,9 +104,10 @@ def read(source: Source) -> Contents:
             dtype = big_endian(dtype) if reader.byte_order == ">" else dtype
             tensors.append(Tensor(name, dtype, shape, data_start + offset))
             continue
+        stored: tuple[int, ...]
         label, stored = f"type {kind}", (max(following[offset] - offset, 0),)  # a newer type: up to the next
         if kind in _QUANTISED_TYPES:
             label, values, size = _QUANTISED_TYPES[kind]
-            stored = (math.prod(shape) // values * size,)
+            stored = (*shape[:-1], math.prod(shape[-1:]) // values * size)
         tensors.append(Tensor(name, UINT8, stored, data_start + offset, declared=(label, shape)))
     return Contents("GGUF", tensors, list(tensors))

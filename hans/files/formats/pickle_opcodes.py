@@ -16,7 +16,7 @@ class Global:
     name: str
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Node:
     """A container, or the object that calling `maker` with `arguments` would give."""
 
@@ -24,9 +24,10 @@ class Node:
     arguments: Any = ()
     items: list[tuple[Any, Any]] = field(default_factory=list)
     state: Any = None
+    length: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Persistent:
     identity: Any
 
@@ -97,9 +98,13 @@ def _text(value: Any) -> str:
 
 
 def _add_items(node: Node, values: list[Any], is_pairs: bool) -> Node:
-    node.items += (
-        zip(values[::2], values[1::2], strict=True) if is_pairs else enumerate(values, len(node.items))
-    )
+    if is_pairs:
+        node.items += zip(values[::2], values[1::2], strict=True)
+    else:  # long lists of numbers, such as logged losses, would only cost memory
+        node.items += (
+            item for item in enumerate(values, node.length) if not isinstance(item[1], int | float)
+        )
+        node.length += len(values)
     return node
 
 

@@ -11,7 +11,7 @@ from hans.files.formats.pickle_opcodes import Global, Node, Persistent, read_pic
 from hans.files.sources import Source
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_MAX_NAME = 4096
+_MAX_NAME, _MAX_DEPTH, _MAX_VISITS = 4096, 200, 2_000_000
 _STORAGE_TYPES = {
     "Double": "float64",
     "Float": "float32",
@@ -119,24 +119,33 @@ def _read_as(storage: Tensor, tensor: Tensor) -> Tensor:
 
 
 def _find_tensors(root: Any) -> Iterator[tuple[str, str, Any]]:
-    """Each tensor's dotted path, the function that would make it, and that function's arguments."""
-    pending: list[tuple[str, Any]] = [("", root)]
-    seen: set[int] = set()
+    """Each tensor's dotted path, the function that would make it, and that function's arguments.
+
+    What is shared is found under each of its paths, as state_dict() finds it; a cycle is not followed.
+    """
+    pending: list[tuple[str, Any, tuple[int, ...]]] = [("", root, ())]
+    visits = 0
     while pending:
-        path, value = pending.pop()
+        path, value, ancestors = pending.pop()
         maker, arguments = _unwrap(value)
         if maker.startswith("_rebuild_"):
             yield path or "tensor", maker, arguments
-        elif isinstance(value, Node | tuple) and id(value) not in seen and len(path) < _MAX_NAME:
-            seen.add(id(value))
-            children = list(enumerate(value)) if isinstance(value, tuple) else value.items
-            if isinstance(value, Node):
-                children = [*children, (None, value.state), (None, value.arguments)]
-            for key, child in reversed(children):
+            continue
+        if not isinstance(value, Node | tuple) or id(value) in ancestors:
+            continue
+        children = list(enumerate(value)) if isinstance(value, tuple) else value.items
+        if isinstance(value, Node):
+            children = [*children, (None, value.state), (None, value.arguments)]
+        visits += len(children)
+        if visits > _MAX_VISITS or len(ancestors) > _MAX_DEPTH or len(path) > _MAX_NAME:
+            yield path[:80], "too tangled to follow", None
+            return
+        ancestors = (*ancestors, id(value))
+        for key, child in reversed(children):
+            if child and isinstance(child, Node | tuple):
                 is_named = isinstance(key, str | int) and key not in _MODULE_FIELDS
-                pending.append(
-                    (f"{path}.{key}" if path and is_named else str(key) if is_named else path, child)
-                )
+                name = f"{path}.{key}" if path else str(key)
+                pending.append((name if is_named else path, child, ancestors))
 
 
 def _unwrap(value: Any) -> tuple[str, Any]:
