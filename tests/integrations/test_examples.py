@@ -1,0 +1,33 @@
+"""Runs the code in the manual. The blocks of one page share their names."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def run_page(name, folder, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / name).read_text(), re.DOTALL)
+    monkeypatch.chdir(folder)
+    names = {}
+    exec(compile("\n".join(blocks), name, "exec"), names)
+    return names
+
+
+def test_activations(tmp_path, monkeypatch):
+    stats = run_page("activations.md", tmp_path, monkeypatch)["stats"]
+    assert 0 < stats.resident_bytes < stats.offloaded_bytes < stats.original_bytes
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_checkpoints(tmp_path, monkeypatch):
+    names = run_page("checkpoints.md", tmp_path, monkeypatch)
+    assert all(names["CheckpointReader"](f"run/step-{step}").is_complete() for step in (0, 1))
+
+
+def test_arrays(tmp_path, monkeypatch):
+    pytest.importorskip("zarr", "3.1", reason="zarr 3 needs Python 3.11")
+    names = run_page("arrays.md", tmp_path, monkeypatch)
+    assert len(names["chunk"]) < 0.85 * names["x"].nbytes
