@@ -4,6 +4,7 @@ import copy
 import errno
 import gc
 import os
+import platform
 import threading
 import weakref
 from contextlib import nullcontext
@@ -16,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import hans
 from hans.integrations.torch import compress_activations
 from hans.integrations.torch.activations import packed, sites
+from tests.helpers import run_python
 
 MODES = ["memory", "mantissa", "all"]
 
@@ -211,6 +213,33 @@ def test_the_original_is_freed(compressing):
         del x
     assert storage() is None
     loss.backward()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads /proc, and concerns glibc's heap")
+def test_the_process_shrinks_by_most_of_the_bytes_saved():
+    code = """
+        import mmap, torch
+        from hans.integrations.torch import compress_activations
+
+        def resident():
+            with open("/proc/self/statm") as file:
+                return int(file.read().split()[1]) * mmap.PAGESIZE
+
+        def forward(layers):
+            x = torch.randn(1 << 18, requires_grad=True)
+            with compress_activations() as stats:
+                for _ in range(layers):
+                    x = (3 * x).bfloat16().float().sin()
+            return x, stats
+
+        torch.empty(8 << 20, dtype=torch.uint8)  # from now on, malloc serves the tensors from its heap
+        forward(2)
+        before = resident()
+        graph, stats = forward(120)
+        print(resident() - before, stats.original_bytes, stats.resident_bytes)
+    """
+    growth, original, resident = map(int, run_python(code).split())
+    assert original - growth > 0.75 * (original - resident) > 0
 
 
 def test_a_graph_that_is_never_run_is_freed_without_the_collector(compressing, tmp_path):

@@ -88,7 +88,8 @@ def test_xarray_on_a_dask_cluster(tmp_path):
         "dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
     }
-    with LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster, Client(cluster):
+    with LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster, Client(cluster) as client:
+        assert set(client.run(lambda dask_worker: dask_worker.http_server.address).values()) == {"127.0.0.1"}
         for zarr_format, compressor in ((3, BY_NAME), (2, {"id": "hans"})):
             path = tmp_path / str(zarr_format)
             data.to_zarr(path, zarr_format=zarr_format, encoding={"x": {"compressors": [compressor]}})

@@ -74,7 +74,7 @@ class Hooks:
     def finish(self) -> None:
         self._is_saving = False
         self._scheduler.compress_rest()
-        self._scheduler.wait()
+        self._scheduler.settle()
 
     def abandon(self) -> None:
         """Removes the files now, as the traceback may keep the graph alive for long."""

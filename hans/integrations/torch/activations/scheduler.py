@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 
 from hans.core.stream import Stream
+from hans.integrations.torch.activations.heap import HeapTrimmer
 from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.sites import Site
 
@@ -27,9 +28,10 @@ class _Waiting(NamedTuple):
     site: Site
     dtype: torch.dtype
 
-    def compress(self) -> None:
+    def compress(self, heap: HeapTrimmer) -> None:
         if (storage := self.storage()) is not None:
             storage.compress(self.site, self.dtype)
+            heap.note_freed(storage.nbytes if storage.original is None else 0)
 
 
 class Scheduler:
@@ -37,6 +39,7 @@ class Scheduler:
 
     def __init__(self, stream: Stream | None) -> None:
         self._stream = stream
+        self._heap = HeapTrimmer()
         self._waiting: deque[_Waiting] = deque()
         self._queued: deque[int] = deque()
         self._restored: list[weakref.ref[SavedStorage]] = []
@@ -62,6 +65,10 @@ class Scheduler:
             if storage is not None and (2 * storage.viewed_bytes > storage.nbytes or not storage.is_in_use()):
                 self._start(waiting, storage.nbytes)
 
+    def settle(self) -> None:
+        self.wait()
+        self._heap.trim()
+
     def wait(self) -> None:
         if self._stream is not None:
             try:
@@ -80,13 +87,13 @@ class Scheduler:
 
     def _start(self, waiting: _Waiting, nbytes: int) -> None:
         if self._stream is None:
-            waiting.compress()
+            waiting.compress(self._heap)
             return
         if sum(self._queued.copy()) > MAX_QUEUED_BYTES:
             self.wait()
         queued = self._queued
         queued.append(nbytes)
-        self._stream._enqueue(waiting.compress)
+        self._stream._enqueue(partial(waiting.compress, self._heap))
         self._stream._enqueue(queued.popleft)
 
     def _keep_restored(self, newest: SavedStorage) -> None:

@@ -45,7 +45,7 @@ class CheckpointWriter(StorageWriter):
         self,
         path: Location,
         *,
-        level: str = "small",
+        level: str = "fast",
         base: Location | None = None,
         max_chain: int = 3,
         overwrite: bool = False,
