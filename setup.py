@@ -7,6 +7,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SIMD = Path("hans/codec/simd")
+OPS_SIMD = Path("ops/simd")
 JOBS = os.cpu_count() or 1
 QUIET = ["-Wno-sign-compare", "-Wno-uninitialized", "-Wno-unused-function"]  # noise in generated code
 # No -march: instruction sets are chosen at run time. Kernels read the same bytes as several types.
@@ -25,9 +26,24 @@ def extension(source: Path) -> Extension:
     )
 
 
+def operator_extension(source: Path) -> Extension:
+    """The kernels in ops/ are built into hans.ops."""
+    owns_vector_loops = source.stem == "_loops"
+    return Extension(
+        f"hans.ops.{source.stem}",
+        [str(path) for path in (source, *(sorted(OPS_SIMD.glob("*.c")) if owns_vector_loops else ()))],
+        depends=[str(path) for path in OPS_SIMD.glob("*.h" if owns_vector_loops else "float_kernels.h")],
+        include_dirs=[str(OPS_SIMD)],
+        extra_compile_args=FLAGS,
+    )
+
+
 if __name__ == "__main__":
     extensions = [extension(source) for source in sorted(Path("hans").rglob("*.pyx"))]
+    extensions += [operator_extension(source) for source in sorted(Path("ops").glob("*.pyx"))]
     setup(
-        ext_modules=cythonize(extensions, build_dir="build/cython", compiler_directives=DIRECTIVES),
+        ext_modules=cythonize(
+            extensions, build_dir="build/cython", include_path=[".", "ops"], compiler_directives=DIRECTIVES
+        ),
         options={"build_ext": {"parallel": JOBS}},
     )

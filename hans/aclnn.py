@@ -9,6 +9,7 @@ returns a status, these raise `hans.ParameterError` with that status as its `cod
 from typing import Any
 
 from hans.codec.operator_calls import HANS_DECODE, HANS_ENCODE, prepare_decode, prepare_encode, view_buffers
+from hans.core.errors import missing
 from hans.core.executor import Executor, phase_two
 from hans.core.stream import Stream
 
@@ -18,6 +19,10 @@ __all__ = [
     "hans_decode_get_workspace_size",
     "hans_encode",
     "hans_encode_get_workspace_size",
+    "repeat_interleave_grad",
+    "repeat_interleave_grad_get_workspace_size",
+    "smooth_l1_loss",
+    "smooth_l1_loss_get_workspace_size",
 ]
 
 
@@ -64,3 +69,47 @@ def hans_decode(
 ) -> None:
     """Phase two of HansDecode."""
     phase_two(HANS_DECODE, workspace, workspace_size, executor, stream)
+
+
+# The companion operators are imported on demand, to keep them out of `import hans`.
+
+
+def repeat_interleave_grad_get_workspace_size(
+    y_grad: Any, repeats: Any, axis: int, out: Any, *, threads: int | None = None
+) -> tuple[int, Executor]:
+    """Phase one of RepeatInterleaveGrad, which reads `repeats`. See `hans.ops.repeat_interleave_grad`."""
+    from hans.ops._repeat_interleave_grad import prepare_repeat_interleave_grad
+
+    if out is None:
+        raise missing("out")
+    return prepare_repeat_interleave_grad(y_grad, repeats, axis, out, threads)[1].phase_one()
+
+
+def repeat_interleave_grad(
+    workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None
+) -> None:
+    """Phase two of RepeatInterleaveGrad."""
+    from hans.ops._repeat_interleave_grad import REPEAT_INTERLEAVE_GRAD
+
+    phase_two(REPEAT_INTERLEAVE_GRAD, workspace, workspace_size, executor, stream)
+
+
+def smooth_l1_loss_get_workspace_size(
+    self: Any, target: Any, reduction: int | str, beta: float, result: Any, *, threads: int | None = None
+) -> tuple[int, Executor]:
+    """Phase one of SmoothL1Loss. See `hans.ops.smooth_l1_loss`."""
+    from hans.ops._smooth_l1_loss import prepare_smooth_l1_loss
+
+    if result is None:
+        raise missing("result")
+    _, call = prepare_smooth_l1_loss(self, target, reduction, beta, result, threads, "self", "result")
+    return call.phase_one()
+
+
+def smooth_l1_loss(
+    workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None
+) -> None:
+    """Phase two of SmoothL1Loss."""
+    from hans.ops._smooth_l1_loss import SMOOTH_L1_LOSS
+
+    phase_two(SMOOTH_L1_LOSS, workspace, workspace_size, executor, stream)

@@ -1,0 +1,21 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hans.core.view import TensorView
+
+def apply(
+    formula: str,
+    inputs: Sequence[TensorView],
+    out: TensorView,
+    threads: int | None,
+    a: float = 0,
+    b: float = 0,
+) -> None: ...
+def sum_workspace_size(size: int) -> int: ...
+def apply_and_sum(
+    formula: str, inputs: Sequence[TensorView], workspace: TensorView, threads: int | None, a: float = 0
+) -> float: ...
+def read_floats(source: TensorView, start: int, float_array: NDArray[np.float32]) -> None: ...
+def write_floats(target: TensorView, start: int, float_array: NDArray[np.float32]) -> None: ...

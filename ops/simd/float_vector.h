@@ -1,0 +1,127 @@
+/* A vector of LANES floats: loads and stores of each element type, and elementary functions. */
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "float_kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+typedef int8_t Bytes __attribute__((vector_size(LANES)));
+
+INLINE Floats all(float x) { return x - (Floats){0}; }
+INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
+INLINE Floats one_if(Ints mask) { return (Floats)(mask & (Ints)all(1)); }
+
+/* larger and smaller return x when either is NaN. */
+#if LANES == 8
+INLINE Floats pick(Ints mask, Floats yes, Floats no) { return _mm256_blendv_ps(no, yes, (__m256)mask); }
+INLINE Floats larger(Floats x, Floats limit) { return _mm256_max_ps(limit, x); }
+INLINE Floats smaller(Floats x, Floats limit) { return _mm256_min_ps(limit, x); }
+INLINE Floats from_float16(Halves x) { return _mm256_cvtph_ps((__m128i)x); }
+INLINE Halves to_float16(Floats x) { return (Halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE Words extend(Halves x) { return (Words)_mm256_cvtepu16_epi32((__m128i)x); }
+INLINE Ints extend_bytes(Bytes x) { return (Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((int64_t)x)); }
+INLINE Halves shorten(Words x) {
+    return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+}
+INLINE Bytes shorten_to_bytes(Ints x) {
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+    return (Bytes)_mm_cvtsi128_si64(_mm_packs_epi16(halves, halves));
+}
+INLINE float total(Floats x) {
+    __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+#else
+INLINE Floats pick(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
+INLINE Floats larger(Floats x, Floats limit) { return pick(limit > x, limit, x); }
+INLINE Floats smaller(Floats x, Floats limit) { return pick(limit < x, limit, x); }
+INLINE Words extend(Halves x) { return __builtin_convertvector(x, Words); }
+INLINE Ints extend_bytes(Bytes x) { return __builtin_convertvector(x, Ints); }
+INLINE Halves shorten(Words x) { return __builtin_convertvector(x, Halves); }
+INLINE Bytes shorten_to_bytes(Ints x) { return __builtin_convertvector(x, Bytes); }
+INLINE float total(Floats x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+INLINE Floats from_float16(Halves x) {
+    Words wide = extend(x), size = (wide & 0x7fff) << 13;
+    Floats value = pick(size >= 0x0f800000, (Floats)(size | 0x7f800000), (Floats)size * 0x1p112f);
+    return (Floats)((Words)value | (wide & 0x8000) << 16);
+}
+INLINE Halves to_float16(Floats x) {
+    Floats size = magnitude(x);
+    Words normal = ((Words)size - (112u << 23) + 0xfff + ((Words)size >> 13 & 1)) >> 13;
+    Words subnormal = (Words)(size + 0.5f) - (Words)all(0.5f); /* the addition does the rounding */
+    Words special = 0x7c00 | ((Words)(x != x) & 0x200);
+    Floats finite = pick(size < 0x1p-14f, (Floats)subnormal, (Floats)normal);
+    return shorten((Words)pick(size < 65536.0f, finite, (Floats)special) | ((Words)x >> 16 & 0x8000));
+}
+#endif
+
+/* To the nearest integer, ties to even. Larger values than 2^22 stay large. */
+INLINE Floats nearest(Floats x) { return (x + 0x1.8p23f) - 0x1.8p23f; }
+
+INLINE ptrdiff_t size_of(Element element) { return element == FLOAT32 ? 4 : element == INT8 ? 1 : 2; }
+
+/* Elements i to i + count; the other lanes are zero. */
+INLINE Floats load_as(Element element, const void *from, ptrdiff_t i, ptrdiff_t count) {
+    const char *start = (const char *)from + i * size_of(element);
+    if (element == FLOAT32) {
+        Floats floats = {0};
+        memcpy(&floats, start, 4 * count);
+        return floats;
+    }
+    if (element == INT8) {
+        Bytes bytes = {0};
+        memcpy(&bytes, start, count);
+        return __builtin_convertvector(extend_bytes(bytes), Floats);
+    }
+    Halves halves = {0};
+    memcpy(&halves, start, 2 * count);
+    return element == FLOAT16 ? from_float16(halves) : (Floats)(extend(halves) << 16);
+}
+
+INLINE void store_as(Element element, void *to, ptrdiff_t i, ptrdiff_t count, Floats x) {
+    char *start = (char *)to + i * size_of(element);
+    if (element == FLOAT32) {
+        memcpy(start, &x, 4 * count);
+    } else if (element == INT8) {
+        Floats saturated = smaller(larger(pick(x == x, x, all(0)), all(-128)), all(127));
+        Bytes bytes = shorten_to_bytes(__builtin_convertvector(nearest(saturated), Ints));
+        memcpy(start, &bytes, count);
+    } else {
+        Words rounded = (Words)x + 0x7fff + ((Words)x >> 16 & 1);
+        Halves halves =
+            element == FLOAT16 ? to_float16(x) : shorten((Words)pick(x == x, (Floats)rounded, all(NAN)) >> 16);
+        memcpy(start, &halves, 2 * count);
+    }
+}
+
+/* Flushes results below 3e-38 to zero, as subnormal numbers are slow. */
+INLINE Floats exponential(Floats x) {
+    Floats bounded = smaller(larger(x, all(-86.5f)), all(89));
+    Floats shifted = bounded * 1.44269504f + 0x1.8p23f, power = shifted - 0x1.8p23f;
+    Floats r = bounded - power * 0.693359375f + power * 2.12194440e-4f; /* ln 2, in two parts */
+    Floats twice = 2 + r * (2 + r * (1 + r * (1.f / 3 + r * (1.f / 12 + r * (1.f / 60 + r * (1.f / 360))))));
+    return (Floats)((Ints)(twice * (Floats)(((Words)shifted + 126) << 23)) & ~(x < -86.5f));
+}
+
+INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1 + exponential(-x)); }
+
+INLINE Floats hyperbolic_tangent(Floats x) {
+    Floats s = x * x, far = 1 - 2 / (1 + exponential(2 * x));
+    Floats near = x + x * s * (-1.f / 3 + s * (2.f / 15 + s * (-17.f / 315 + s * (62.f / 2835))));
+    return pick(s < 0.09f, near, far);
+}
+
+/* Abramowitz and Stegun's formula 7.1.26, good to 1e-7. */
+INLINE Floats normal_cdf(Floats x) {
+    Floats t = 1 / (1 + 0.3275911f * 0.70710678f * magnitude(x));
+    Floats series = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    Floats tail = 0.5f * t * series * exponential(-0.5f * x * x);
+    return pick(x < 0, tail, 1 - tail);
+}
