@@ -34,6 +34,7 @@ def operator_extension(source: Path) -> Extension:
         [str(path) for path in (source, *(sorted(OPS_SIMD.glob("*.c")) if owns_vector_loops else ()))],
         depends=[str(path) for path in OPS_SIMD.glob("*.h" if owns_vector_loops else "float_kernels.h")],
         include_dirs=[str(OPS_SIMD)],
+        libraries=["m"],
         extra_compile_args=FLAGS,
     )
 

@@ -144,12 +144,14 @@ def attend_paged(
     job.keys, job.values, job.scale = cache_of(keys), cache_of(values), scale
     job.tables, job.lengths = <const int64_t*>tables.layout.data, <const int64_t*>lengths.layout.data
     job.table_width, job.block_size, job.kv_heads = tables.shape[1], keys.shape[1], keys.shape[2]
-    job.group = q.shape[1] // job.kv_heads
+    if not out.size:
+        return
+    job.group = q.size // (lengths.size * job.kv_heads * job.keys.rows.length)
     job.spare_size = job.group * (job.keys.rows.length + job.values.rows.length + PAGED_KEYS + 2) + 1024
     for token in range(lengths.size):
         context += job.lengths[token]
     cdef Py_ssize_t tasks = lengths.size * job.kv_heads
-    cdef int seats = thread_count(threads, tasks if context * q.shape[1] * q.shape[2] > WORTH_SHARING else 1)
+    cdef int seats = thread_count(threads, tasks if context * (q.size // lengths.size) > WORTH_SHARING else 1)
     cdef Scratch scratch = borrow_scratch(seats * job.spare_size * sizeof(float))
     job.spare = <float*>scratch.data
     run(paged_task, &job, tasks, seats)

@@ -1,7 +1,7 @@
 # Reads and writes any run of a tensor's elements as float32, whatever its dtype and strides.
 
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 from hans.core.pool cimport Outcome, Task, run_parallel, thread_count
 from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
@@ -13,6 +13,7 @@ cdef extern from "float_kernels.h" nogil:
 
     ctypedef enum Formula:
         COPY, SCALE, NEGATE, TANH, RELU, SIGMOID, SWISH, GELU_TANH, GELU_ERF, LOGICAL_NOT, QUANTIZE
+        SINE, COSINE, LOGARITHM
         ADD, SUBTRACT, MULTIPLY, DIVIDE, ADD_SCALED, LESS, GREATER, EQUAL, LOGICAL_AND, LOGICAL_OR, SMOOTH_L1
         SWIGLU, SWIGLU_GATE_GRAD, QUANTIZE_CHANNELS, DEQUANTIZE_CHANNELS
 
@@ -27,6 +28,10 @@ cdef extern from "float_kernels.h" nogil:
         void (*apply)(
             Formula, const float*, const float*, const float*, float, float, float*, ptrdiff_t
         ) noexcept nogil
+        bint (*apply_packed)(
+            Formula, Element, const void*, const void*, float, void*, ptrdiff_t
+        ) noexcept nogil
+        float (*sum_smooth_l1)(Element, const void*, const void*, float, ptrdiff_t) noexcept nogil
         float (*sum)(const float*, ptrdiff_t) noexcept nogil
         float (*sum_squares)(const float*, float, ptrdiff_t) noexcept nogil
         float (*maximum)(const float*, ptrdiff_t) noexcept nogil
@@ -39,6 +44,7 @@ cdef extern from "float_kernels.h" nogil:
             const float*, const float*, const float*, float*, ptrdiff_t, ptrdiff_t, ptrdiff_t
         ) noexcept nogil
         void (*sum_groups)(const float*, ptrdiff_t, float*, ptrdiff_t) noexcept nogil
+        void (*sum_ranges)(const float*, const int64_t*, float*, ptrdiff_t) noexcept nogil
         void (*dot_rows)(const Rows*, const float*, ptrdiff_t, float*, ptrdiff_t) noexcept nogil
         void (*add_rows)(const Rows*, const float*, float*) noexcept nogil
 

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from _floats cimport ADD, CHUNK, TASK, Operand, ceil_div, load, load_into, operand, place, run, store
+from _floats cimport ADD, CHUNK, TASK, Operand, Rows, ceil_div, load, load_into, operand, place, run, store
 
 from hans.core.view cimport TensorView
 
@@ -11,6 +11,9 @@ from hans.ops._loops import table_address
 
 cdef enum:
     NARROW = 16  # rows shorter than this are not worth a vector call each
+    ROWS_AT_ONCE = 8
+
+cdef float[8] ONES = [1, 1, 1, 1, 1, 1, 1, 1]
 
 cdef struct Job:
     Operand x, out
@@ -28,17 +31,20 @@ cdef void sum_wide(const Job* job, Py_ssize_t row, Py_ssize_t column, Py_ssize_t
     cdef float spare[2][CHUNK]
     cdef Py_ssize_t source, first = first_source(job, row), end = first_source(job, row + 1)
     cdef float* sums = place(&job.out, row * job.inner + column, spare[0])
-    cdef const float* so_far = sums
+    cdef Rows rows = Rows(NULL, job.x.element, job.inner * job.x.itemsize, 0, n)
     cdef const float* values
-    if first == end:
-        memset(sums, 0, n * sizeof(float))
+    memset(sums, 0, n * sizeof(float))
+    if job.x.layout.rank:
+        for source in range(first, end):
+            values = load(&job.x, source * job.inner + column, n, spare[1])
+            job.x.loops.apply(ADD, sums, values, NULL, 0, 0, sums, n)
     else:
-        so_far = load(&job.x, first * job.inner + column, n, sums)
-    for source in range(first + 1, end):
-        values = load(&job.x, source * job.inner + column, n, spare[1])
-        job.x.loops.apply(ADD, so_far, values, NULL, 0, 0, sums, n)
-        so_far = sums
-    store(&job.out, row * job.inner + column, n, so_far)
+        while first < end:
+            rows.data = job.x.layout.data + (first * job.inner + column) * job.x.itemsize
+            rows.count = min(end - first, ROWS_AT_ONCE)
+            job.x.loops.add_rows(&rows, ONES, sums)
+            first += rows.count
+    store(&job.out, row * job.inner + column, n, sums)
 
 
 cdef void sum_even_scalars(const Job* job, Py_ssize_t row, Py_ssize_t end) noexcept nogil:
@@ -55,7 +61,7 @@ cdef void sum_even_scalars(const Job* job, Py_ssize_t row, Py_ssize_t end) noexc
 
 cdef void sum_narrow(const Job* job, Py_ssize_t row, Py_ssize_t end) noexcept nogil:
     """Streams the source through a window, as consecutive groups are consecutive in it."""
-    cdef float window[CHUNK]
+    cdef float window[CHUNK + 8]  # sum_ranges reads past the end
     cdef float sums[CHUNK]
     cdef Py_ssize_t inner = job.inner, source = first_source(job, row), last = first_source(job, end)
     cdef Py_ssize_t group = row % job.groups, held = 0, filled = 0, wanted, n, i, column
@@ -63,6 +69,14 @@ cdef void sum_narrow(const Job* job, Py_ssize_t row, Py_ssize_t end) noexcept no
     cdef float total
     cdef bint is_continued
     while row < end:
+        if job.starts and inner == 1:  # most groups lie whole in the window
+            n = 0
+            i = min(job.groups - group - 1, end - row - 1, CHUNK - filled - 1)
+            while n < i and job.starts[group + n + 1] - job.starts[group] <= held:
+                n += 1
+            job.x.loops.sum_ranges(values, job.starts + group, sums + filled, n)
+            wanted = job.starts[group + n] - job.starts[group]
+            values, held, row, group, filled = values + wanted, held - wanted, row + n, group + n, filled + n
         wanted = job.starts[group + 1] - job.starts[group] if job.starts else job.repeat
         group = group + 1 if group + 1 < job.groups else 0
         if not wanted:
@@ -125,7 +139,9 @@ def sum_groups(
     cdef size_t loops = table_address()
     cdef Py_ssize_t typical = max(length // groups, 1)
     job.x, job.out = operand(x, loops), operand(out, loops)
-    job.starts = NULL if starts is None else <const int64_t*>starts.layout.data
+    job.starts = NULL
+    if starts is not None:
+        job.starts = <const int64_t*>starts.layout.data
     job.length, job.inner, job.groups, job.repeat = length, inner, groups, length // groups
     job.rows, job.rows_per_task = out.size // inner, max(1, TASK // (typical * inner))
     job.columns_per_task = ceil_div(TASK, typical * CHUNK) * CHUNK

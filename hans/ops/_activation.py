@@ -1,12 +1,10 @@
 """The Activation operation."""
 
-import numpy as np
-
 from hans.core.errors import ParameterError
 from hans.core.view import TensorView
 from hans.ops import _elementwise
 from hans.ops._arguments import Shape, check_shape, part
-from hans.ops._elewise import numpy_mode, unary_mode
+from hans.ops._elewise import unary_mode
 from hans.ops._enums import ActivationType
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import ActivationParam
@@ -17,7 +15,7 @@ _PLAIN = {
     ActivationType.ACTIVATION_SIGMOID: unary_mode("sigmoid"),
     ActivationType.ACTIVATION_FAST_GELU: unary_mode("swish", _GELU_SLOPE),
     ActivationType.ACTIVATION_FASTER_GELU_FORWARD: unary_mode("swish", _GELU_SLOPE),
-    ActivationType.ACTIVATION_LOG: numpy_mode(np.log),
+    ActivationType.ACTIVATION_LOG: unary_mode("logarithm"),
 }
 
 

@@ -88,6 +88,18 @@ def _integer_array(values: Any, name: str) -> NDArray[Any]:
     return view.array()
 
 
+def indices_below(values: Any, limit: int, name: str) -> NDArray[np.int64]:
+    """As `naturals`, but a large int64 tensor is read only once, and not copied."""
+    array = _integer_array(values, name)
+    if array.dtype.kind == "i" and array.size:
+        array = np.require(array, np.int64, "CA")
+        if array.view(np.uint64).max() < limit:  # negative numbers look huge
+            return array
+    array = naturals(array.astype(np.int64) if not array.size else array, name)
+    check_below(array, limit, name)
+    return array
+
+
 def check_below(values: NDArray[np.int64], limit: int, name: str) -> None:
     if values.size and values.max() >= limit:
         raise ParameterError(f"{name} holds {values.max()}, and must be below {limit}")

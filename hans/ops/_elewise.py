@@ -6,10 +6,8 @@ import numpy as np
 
 from hans.core.dtypes import BY_NAME, FLOAT32
 from hans.core.errors import ParameterError
-from hans.core.pool import run_tasks
 from hans.ops import _elementwise
 from hans.ops._arguments import FLOATS, broadcast, check_dtype, common_shape, part, promoted
-from hans.ops._buffers import thread_tile
 from hans.ops._enums import AclDataType
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import ElewiseParam
@@ -25,7 +23,6 @@ Type = ElewiseParam.ElewiseType
 
 _TRUTHS = ("int8", "bool")
 _WIDE_INTEGERS = ("int32", "int64")  # float32 cannot hold these, so NumPy computes on them
-_NUMPY_CHUNK = 65536
 
 
 def unary_mode(formula: str, scalar: float = 0, dtypes: Sequence[str] = FLOATS) -> Mode:
@@ -33,26 +30,6 @@ def unary_mode(formula: str, scalar: float = 0, dtypes: Sequence[str] = FLOATS) 
         x = call.tensor("x", dtypes)
         (y,) = call.outputs((x.shape, x.dtype if dtypes is FLOATS else INT8))
         _elementwise.apply(formula, [x], y, call.threads, scalar)
-
-    return Mode(("x",), 1, run)
-
-
-def numpy_mode(function: np.ufunc) -> Mode:
-    """NumPy's vectorised float32 function, on the pool."""
-
-    def run(call: Invocation) -> None:
-        x = call.tensor("x")
-        (y,) = call.outputs((x.shape, x.dtype))
-
-        def compute(index: int, seat: int) -> None:
-            start = index * _NUMPY_CHUNK
-            values = thread_tile("values", 1, min(_NUMPY_CHUNK, x.size - start))
-            _elementwise.read_floats(x, start, values)
-            with np.errstate(all="ignore"):
-                function(values, out=values)
-            _elementwise.write_floats(y, start, values)
-
-        run_tasks(compute, -(-x.size // _NUMPY_CHUNK), call.threads)
 
     return Mode(("x",), 1, run)
 
@@ -96,8 +73,8 @@ def _cast_mode(param: Fields[ElewiseParam]) -> Mode:
 
 
 _PLAIN = {
-    Type.ELEWISE_COS: numpy_mode(np.cos),
-    Type.ELEWISE_SIN: numpy_mode(np.sin),
+    Type.ELEWISE_COS: unary_mode("cosine"),
+    Type.ELEWISE_SIN: unary_mode("sine"),
     Type.ELEWISE_NEG: unary_mode("negate"),
     Type.ELEWISE_TANH: unary_mode("tanh"),
     Type.ELEWISE_LOGICAL_NOT: unary_mode("logical_not", dtypes=_TRUTHS),

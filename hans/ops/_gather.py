@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from hans.codec.compressed_tensor import CompressedTensor, Window
 from hans.core.errors import ParameterError
 from hans.core.pool import run_tasks, thread_count
-from hans.core.view import TensorView, view_of
+from hans.core.view import TensorView
 from hans.ops import _copies
-from hans.ops._arguments import check_below, naturals, part, resolve_axis
+from hans.ops._arguments import indices_below, part, resolve_axis
 from hans.ops._buffers import thread_buffer
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import GatherParam
@@ -44,15 +44,14 @@ def _gather(call: Invocation, name: str, axis: int, batch_dims: int) -> None:
     if not shape:
         raise ParameterError(f"{name} must have at least one dimension")
     axis = resolve_axis(axis, len(shape), "axis")
-    indices = naturals(call.given["indices"], "indices")
+    indices = indices_below(call.given["indices"], shape[axis], "indices")
     if batch_dims > axis or indices.shape[:batch_dims] != shape[:batch_dims]:
         raise ParameterError(
             f"batch_dims is {batch_dims}: that many dimensions of {name} {shape} and indices "
             f"{indices.shape} must agree, and come before axis {axis}"
         )
-    check_below(indices, shape[axis], "indices")
-    if isinstance(source, CompressedTensor) and hasattr(call.given["indices"], "__dlpack__"):
-        call.framework = view_of(call.given["indices"], "indices").framework
+    if not isinstance(call.given["indices"], int | list | tuple | range):
+        call.tensor("indices", None)  # keeps `out` off them, and gives a compressed tensor's rows their kind
     (out,) = call.outputs(((*shape[:axis], *indices.shape[batch_dims:], *shape[axis + 1 :]), dtype))
     batch, outer, length = math.prod(shape[:batch_dims]), math.prod(shape[batch_dims:axis]), shape[axis]
     if not isinstance(source, CompressedTensor):

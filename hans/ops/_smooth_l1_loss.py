@@ -79,7 +79,7 @@ def prepare_smooth_l1_loss(
         if reduction == "none":
             _elementwise.apply("smooth_l1", operands, result, threads, beta)
             return
-        total = _elementwise.apply_and_sum("smooth_l1", operands, workspace, threads, beta)
+        total = _elementwise.sum_smooth_l1(operands, beta, workspace, threads)
         if reduction == "mean":
             total = total / size if size else math.nan
         with np.errstate(over="ignore"):

@@ -40,7 +40,8 @@ static void narrow(Element given, const float *from, void *to, ptrdiff_t n) {
 }
 
 INLINE Floats smooth_l1(Floats distance, float beta) {
-    return pick(distance < beta, 0.5f * distance * distance / beta, distance - 0.5f * beta);
+    float curvature = 0.5f / (beta + 0x1p-126f); /* finite even for the smallest beta */
+    return pick(distance < beta, distance * curvature * distance, distance - 0.5f * beta);
 }
 
 INLINE Floats swish_slope(Floats x) {
@@ -66,6 +67,9 @@ static void apply(Formula formula, const float *x, const float *y, const float *
         CASE(GELU_ERF, X * normal_cdf(X));
         CASE(LOGICAL_NOT, one_if(X == 0));
         CASE(QUANTIZE, nearest(larger(X * a, all(-0x1p22f))) + b);
+        CASE(SINE, sinusoid(X, 0));
+        CASE(COSINE, sinusoid(X, 1));
+        CASE(LOGARITHM, logarithm(X));
         CASE(ADD, X + Y);
         CASE(SUBTRACT, X - Y);
         CASE(MULTIPLY, X * Y);
@@ -81,6 +85,25 @@ static void apply(Formula formula, const float *x, const float *y, const float *
         CASE(SWIGLU_GATE_GRAD, swish_slope(X) * Y * Z);
         CASE(QUANTIZE_CHANNELS, nearest(X / Y) + Z);
         CASE(DEQUANTIZE_CHANNELS, (X - Z) * Y);
+    }
+}
+
+#define PACKED(from) load_as(element, from, i, count)
+
+/* These formulas are so cheap that separate passes to widen and narrow would dominate. */
+static int apply_packed(Formula formula, Element given, const void *x, const void *y, float a, void *to,
+                        ptrdiff_t n) {
+#define PACKED_CASE(name, value) case name: FOR_FLOAT(given, EACH(n, store_as(element, to, i, count, value))) return 1
+    switch (formula) {
+        PACKED_CASE(SCALE, PACKED(x) * a);
+        PACKED_CASE(NEGATE, -PACKED(x));
+        PACKED_CASE(RELU, larger(PACKED(x), all(0)));
+        PACKED_CASE(ADD, PACKED(x) + PACKED(y));
+        PACKED_CASE(SUBTRACT, PACKED(x) - PACKED(y));
+        PACKED_CASE(MULTIPLY, PACKED(x) * PACKED(y));
+        PACKED_CASE(DIVIDE, PACKED(x) / PACKED(y));
+        PACKED_CASE(SMOOTH_L1, smooth_l1(magnitude(PACKED(x) - PACKED(y)), a));
+        default: return 0;
     }
 }
 
@@ -101,6 +124,10 @@ INLINE Floats plus(Floats x, Floats y) { return x + y; }
 static float sum(const float *x, ptrdiff_t n) {
     REDUCE(sums, 0, plus, X);
     return total(sums);
+}
+
+static float sum_smooth_l1(Element given, const void *x, const void *y, float beta, ptrdiff_t n) {
+    FOR_FLOAT(given, REDUCE(sums, 0, plus, smooth_l1(magnitude(PACKED(x) - PACKED(y)), beta)); return total(sums))
 }
 
 static float sum_squares(const float *x, float centre, ptrdiff_t n) {
@@ -184,6 +211,17 @@ static void sum_groups(const float *x, ptrdiff_t group, float *to, ptrdiff_t gro
     }
 }
 
+static void sum_ranges(const float *x, const int64_t *starts, float *to, ptrdiff_t groups) {
+    Ints lanes;
+    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+    for (ptrdiff_t group = 0; group < groups; group++) {
+        int32_t n = starts[group + 1] - starts[group];
+        /* A mask in place of a loop, whose length the processor could not predict. */
+        to[group] = n > LANES ? sum(x, n) : total((Floats)((Ints)load_as(FLOAT32, x, 0, LANES) & (lanes < n)));
+        x += n;
+    }
+}
+
 enum { ROWS_AT_ONCE = 8 };
 
 INLINE void dot_rows_of(Element element, const Rows *rows, const float *x, ptrdiff_t vectors, float *to,
@@ -235,6 +273,6 @@ static void add_rows(const Rows *rows, const float *weights, float *to) {
 }
 
 static const Loops LOOPS = {
-    widen, narrow, apply, sum, sum_squares, maximum, exponentials, normalize, softmax_columns, rotate,
-    sum_groups, dot_rows, add_rows,
+    widen, narrow, apply, apply_packed, sum_smooth_l1, sum, sum_squares, maximum, exponentials, normalize,
+    softmax_columns, rotate, sum_groups, sum_ranges, dot_rows, add_rows,
 };

@@ -22,6 +22,7 @@ INLINE Floats one_if(Ints mask) { return (Floats)(mask & (Ints)all(1)); }
 INLINE Floats pick(Ints mask, Floats yes, Floats no) { return _mm256_blendv_ps(no, yes, (__m256)mask); }
 INLINE Floats larger(Floats x, Floats limit) { return _mm256_max_ps(limit, x); }
 INLINE Floats smaller(Floats x, Floats limit) { return _mm256_min_ps(limit, x); }
+INLINE int any(Ints mask) { return _mm256_movemask_ps((__m256)mask); }
 INLINE Floats from_float16(Halves x) { return _mm256_cvtph_ps((__m128i)x); }
 INLINE Halves to_float16(Floats x) { return (Halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Words extend(Halves x) { return (Words)_mm256_cvtepu16_epi32((__m128i)x); }
@@ -42,6 +43,7 @@ INLINE float total(Floats x) {
 INLINE Floats pick(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
 INLINE Floats larger(Floats x, Floats limit) { return pick(limit > x, limit, x); }
 INLINE Floats smaller(Floats x, Floats limit) { return pick(limit < x, limit, x); }
+INLINE int any(Ints mask) { return mask[0] | mask[1] | mask[2] | mask[3]; }
 INLINE Words extend(Halves x) { return __builtin_convertvector(x, Words); }
 INLINE Ints extend_bytes(Bytes x) { return __builtin_convertvector(x, Ints); }
 INLINE Halves shorten(Words x) { return __builtin_convertvector(x, Halves); }
@@ -116,6 +118,29 @@ INLINE Floats hyperbolic_tangent(Floats x) {
     Floats s = x * x, far = 1 - 2 / (1 + exponential(2 * x));
     Floats near = x + x * s * (-1.f / 3 + s * (2.f / 15 + s * (-17.f / 315 + s * (62.f / 2835))));
     return pick(s < 0.09f, near, far);
+}
+
+/* The sine, or the cosine. Large angles need a more exact reduction, and go to the C library. */
+INLINE Floats sinusoid(Floats x, int is_cosine) {
+    Floats shifted = (x * 0.318309886f + 0.5f * is_cosine) + 0x1.8p23f;
+    Floats turns = (shifted - 0x1.8p23f) - 0.5f * is_cosine;
+    Floats r = x - turns * 3.140625f - turns * 9.67502593994140625e-4f - turns * 1.50995799e-7f; /* pi */
+    Floats s = r * r, tail = 1.f / 362880 + s * (-1.f / 39916800 + s * (1.f / 6227020800));
+    Floats sine = r * (1 + s * (-1.f / 6 + s * (1.f / 120 + s * (-1.f / 5040 + s * tail))));
+    Floats result = (Floats)((Words)sine ^ (Words)shifted << 31);
+    if (__builtin_expect(any(magnitude(x) > 8192), 0))
+        for (int lane = 0; lane < LANES; lane++)
+            if (fabsf(x[lane]) > 8192) result[lane] = is_cosine ? cosf(x[lane]) : sinf(x[lane]);
+    return result;
+}
+
+INLINE Floats logarithm(Floats x) {
+    Ints is_tiny = x < 0x1p-126f, bits = (Ints)pick(is_tiny, x * 0x1p23f, x);
+    Ints power = (Ints)((Words)bits - (Words)all(0.70710678f)) >> 23;
+    Floats m = (Floats)((Words)bits - ((Words)power << 23)), t = (m - 1) / (m + 1), s = t * t;
+    Floats result = t * (2 + s * (2.f / 3 + s * (2.f / 5 + s * (2.f / 7 + s * (2.f / 9))))) +
+                    0.693147181f * __builtin_convertvector(power - (is_tiny & 23), Floats);
+    return pick(x > 0, pick(x < INFINITY, result, x), pick(x == 0, all(-INFINITY), all(NAN)));
 }
 
 /* Abramowitz and Stegun's formula 7.1.26, good to 1e-7. */

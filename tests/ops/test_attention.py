@@ -116,6 +116,7 @@ def test_writing_then_reading_a_paged_cache(make, heads, lengths, block_size):
     q = make.randn(len(lengths), heads[0], 20)
     param = ops.PagedAttentionParam(head_num=heads[0], kv_head_num=heads[1], qk_scale=0.3)
     (y,) = make.forward(param, q, *blanks, tables, torch.tensor(lengths, dtype=torch.int32))
+    assert_same_bits(make.forward(param, q.flatten(1), *blanks, tables, lengths)[0], y.flatten(1))
     parts = zip(q.split(1), k[:-1].split(lengths), v[:-1].split(lengths), strict=True)
     assert_close(y, torch.cat([attention(*sequence, 0.3) for sequence in parts]), make.dtype)
 

@@ -177,6 +177,23 @@ def test_gather_refuses_indices(indices):
     assert not out.any()
 
 
+def test_gather_does_not_overwrite_its_indices():
+    indices = np.array([1, 0])
+    with pytest.raises(hans.ParameterError, match="shares memory with indices"):
+        ops.gather(np.array([99, 99]), indices, out=indices)
+
+
+def test_many_short_groups_on_the_last_axis(simd):
+    repeats = torch.arange(2500) * 7 % 11
+    y_grad = Maker().randn(5, int(repeats.sum()))
+    y_grad[2, 77] = torch.nan
+    assert_close(
+        ops.repeat_interleave_grad(y_grad, repeats, -1),
+        repeat_gradient(y_grad, repeats, 1, 2500),
+        torch.float32,
+    )
+
+
 def test_imports_stay_light():
     code = (
         "import sys, hans; print('hans.ops' in sys.modules); import hans.ops; print('torch' in sys.modules)"
