@@ -72,18 +72,32 @@ def _band_count(weight: Weight, pieces: int, threads: int | None) -> int:
 
 
 def _by_segments(x: Matrix, weight: CompressedTensor, out: Matrix, threads: int | None) -> None:
-    """Each output is one row's dot product, so rows can be taken as they are decoded."""
-    vectors, target, rows = part(x), part(out), weight.shape[0]
-    bands = _band_count(weight, rows, threads)
+    """Each output is one row's dot product, so rows can be taken as they are decoded, each segment once."""
+    vectors, target, dtype, length = part(x), part(out), weight.dtype, weight.shape[1]
+    size, starts, segments = length * dtype.itemsize, weight._starts, len(weight._segments)
+    run = 2 if segments >= 2 * thread_count(threads, segments) else 1  # fewer turns with the GIL
+    # Rows that two runs share are pieced together, and multiplied last.
+    seams = {start // size: np.empty(size, np.uint8) for start in starts[::run] if start % size}
 
-    def multiply_band(band: int, seat: int) -> None:
-        read, row, end = _row_reader(weight, 1, 1), rows * band // bands, rows * (band + 1) // bands
-        while row < end:
-            decoded = read(row, 1)[: end - row]
-            _dot_products.dot_rows(vectors, decoded, target, row, 1)
-            row += len(decoded)
+    def multiply_run(index: int, seat: int) -> None:
+        first, end = index * run, min((index + 1) * run, segments)
+        start, stop = starts[first], starts[end]
+        data = thread_buffer("window", stop - start)
+        weight._decode(first, end, data, 1)
+        head = min(-start % size, data.size)
+        rows, tail = divmod(data.size - head, size)
+        if head:
+            seams[start // size][start % size :][:head] = data[:head]
+        if tail:
+            seams[stop // size][:tail] = data[-tail:]
+        if rows:
+            _dot_products.dot_rows(
+                vectors, np.ndarray((rows, length), dtype, data, head), target, (start + head) // size, 1
+            )
 
-    run_tasks(multiply_band, bands, threads)
+    run_tasks(multiply_run, -(-segments // run), threads)
+    for row, data in seams.items():
+        _dot_products.dot_rows(vectors, data.view(dtype)[None], target, row, 1)
 
 
 def _by_tiles(x: Matrix, weight: Weight, out: Matrix, threads: int | None) -> None:
