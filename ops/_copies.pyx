@@ -7,7 +7,12 @@ from _floats cimport ceil_div, run
 
 from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
 
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void*)
+
 cdef enum:
+    AHEAD = 32  # indices
     PIECE = 32768
     TASK_BYTES = 131072
 
@@ -35,6 +40,8 @@ cdef inline void pick_sized(
 ) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
+        if size <= 8 and i + AHEAD < count:
+            __builtin_prefetch(rows + indices[i + AHEAD] * size)
         memcpy(to + i * size, rows + indices[i] * size, size)
 
 

@@ -92,7 +92,7 @@ def indices_below(values: Any, limit: int, name: str) -> NDArray[np.int64]:
     """As `naturals`, but a large int64 tensor is read only once, and not copied."""
     array = _integer_array(values, name)
     if array.dtype.kind == "i" and array.size:
-        array = np.require(array, np.int64, "CA")
+        array = np.require(array, np.int64, ["C", "A"])
         if array.view(np.uint64).max() < limit:  # negative numbers look huge
             return array
     array = naturals(array.astype(np.int64) if not array.size else array, name)
