@@ -30,6 +30,8 @@ test-install: .venv/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.tensors
 	.venv-bench/bin/python -m benchmarks.files
+	.venv-bench/bin/python -m benchmarks.training
+	.venv-bench/bin/python -m benchmarks.operators
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench build dist *.egg-info

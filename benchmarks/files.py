@@ -1,6 +1,7 @@
 """Whole files in RAM: sizes, commands beside zstd and lmz, memory, random access and transformers."""
 
 import argparse
+import compileall
 import filecmp
 import io
 import json
@@ -66,6 +67,7 @@ def commands(model: str, folder: Path, threads: int, rounds: int) -> None:
 
 
 def speeds(options: argparse.Namespace, folder: Path) -> None:
+    compileall.compile_dir(Path(hans.__file__).parent, quiet=1)  # as pip does for an installed package
     print("\n| model | threads | tool | size | compress s | decompress s |\n|---|---|---|---|---|---|")
     for model in options.models:
         for threads in (1, 2):

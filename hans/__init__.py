@@ -1,10 +1,9 @@
 """Fast lossless compression of model weights and activations."""
 
-from hans import aclnn
+import importlib
+from typing import TYPE_CHECKING
+
 from hans._version import __version__
-from hans.codec.encode_decode import bytes_used, decode, encode
-from hans.codec.operator_calls import encode_bound
-from hans.codec.round_trip import compress, decompress
 from hans.core.errors import (
     CorruptDataError,
     HansError,
@@ -12,12 +11,9 @@ from hans.core.errors import (
     ParameterError,
     UnsupportedFormatError,
 )
-from hans.core.stream import Stream
-from hans.files.reading import load_file, safe_open
-from hans.files.saving import save_file
-from hans.files.whole_files import compress_file, decompress_file
 
 __all__ = [
+    "CompressedTensor",
     "CorruptDataError",
     "HansError",
     "MismatchError",
@@ -35,6 +31,41 @@ __all__ = [
     "encode",
     "encode_bound",
     "load_file",
+    "ops",
     "safe_open",
     "save_file",
 ]
+
+if TYPE_CHECKING:
+    from hans import aclnn, ops
+    from hans.codec.compressed_tensor import CompressedTensor
+    from hans.codec.encode_decode import bytes_used, decode, encode
+    from hans.codec.operator_calls import encode_bound
+    from hans.codec.round_trip import compress, decompress
+    from hans.core.stream import Stream
+    from hans.files.reading import load_file, safe_open
+    from hans.files.saving import save_file
+    from hans.files.whole_files import compress_file, decompress_file
+else:
+    # Loaded on first use, so that the command line does not wait for NumPy.
+    _MODULES = {
+        "codec.compressed_tensor": ["CompressedTensor"],
+        "codec.encode_decode": ["bytes_used", "decode", "encode"],
+        "codec.operator_calls": ["encode_bound"],
+        "codec.round_trip": ["compress", "decompress"],
+        "core.stream": ["Stream"],
+        "files.reading": ["load_file", "safe_open"],
+        "files.saving": ["save_file"],
+        "files.whole_files": ["compress_file", "decompress_file"],
+    }
+
+    def __getattr__(name):
+        if name in ("aclnn", "ops"):
+            return importlib.import_module(f"hans.{name}")
+        for module, names in _MODULES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f"hans.{module}"), name))
+        raise AttributeError(f"module 'hans' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

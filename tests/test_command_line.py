@@ -182,3 +182,10 @@ def test_standard_output_that_is_full_or_named_by_a_link():
     with open("out", "wb") as out:
         subprocess.run([*COMMAND, "compress", "m.safetensors", "-qfo", "link"], stdout=out, check=True)
     assert Path("out").read_bytes() == packed(MODEL)
+
+
+def test_whole_files_need_no_numpy():
+    code = "import sys; from hans.cli.main import main; main(sys.argv[1:]); assert 'numpy' not in sys.modules"
+    for line in ("compress m.safetensors --rm", "decompress m.safetensors.hans"):
+        subprocess.run([sys.executable, "-c", code, *line.split()], check=True)
+    assert Path("m.safetensors").read_bytes() == MODEL

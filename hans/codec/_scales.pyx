@@ -22,7 +22,7 @@ cdef enum:
     COLUMN_LEVEL = 61
     MAX_PASSES = 4
     BATCH = 255  # rows, before the narrow sums could overflow
-    STREAM_COST = 16 * ONE_BYTE
+    STREAM_COST = 64 * ONE_BYTE  # its header, and an allowance for its time
     CONTEXT_COST = 110 * ONE_BYTE
 
 # Magnitudes by half octaves. The cap keeps an outlier from setting a scale.

@@ -1,5 +1,7 @@
 """Element types, under one name for NumPy, torch and safetensors."""
 
+from __future__ import annotations
+
 import enum
 import json
 import math
@@ -8,9 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
-
 from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.core.lazy_numpy import np
 
 
 class Kind(enum.IntEnum):
@@ -98,7 +99,7 @@ _BUILTINS = [
 BY_CODE = {dtype.code: dtype for dtype in _BUILTINS}
 BY_NAME = {dtype.name: dtype for dtype in _BUILTINS}
 _IN_NUMPY = {*range(10), 11, 12, 14, 15}
-BY_NUMPY = {BY_CODE[code].numpy: BY_CODE[code] for code in _IN_NUMPY}  # and extension types, once seen
+BY_NUMPY: dict[np.dtype[Any], DType] = {}  # the built-in ones seen so far
 
 UINT8, INT32 = BY_NAME["uint8"], BY_NAME["int32"]
 FLOAT16, BFLOAT16, FLOAT32 = BY_NAME["float16"], BY_NAME["bfloat16"], BY_NAME["float32"]

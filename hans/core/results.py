@@ -1,12 +1,14 @@
 """Making results in the caller's framework, and checking the buffers that a caller supplies."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
 
 from hans.core.dtypes import DType
 from hans.core.errors import ParameterError
+from hans.core.lazy_numpy import np
 from hans.core.torch_tensors import import_torch, note_torch_write, torch_dtype
 from hans.core.view import TensorView
 
@@ -22,7 +24,7 @@ def check_framework(framework: str) -> str:
 def check_output_size(nbytes: int, max_output_size: int | None) -> None:
     if max_output_size is None:
         return
-    if not isinstance(max_output_size, int | np.integer) or max_output_size < 0:
+    if not isinstance(max_output_size, Integral) or max_output_size < 0:
         raise ParameterError(f"max_output_size must be a number of bytes or None, not {max_output_size!r}")
     if nbytes > max_output_size:
         raise ParameterError(f"the output takes {nbytes} bytes, more than max_output_size={max_output_size}")

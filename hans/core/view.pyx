@@ -2,8 +2,6 @@
 
 import sys
 
-import numpy as np
-
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release, PyObject_CheckBuffer
 from cpython.buffer cimport PyObject_GetBuffer
 from libc.string cimport memcpy, strcmp
@@ -13,9 +11,8 @@ from hans.core.memory cimport advise_huge_pages
 from hans.core.dlpack import describe_dlpack
 from hans.core.dtypes import BY_NUMPY, UINT8, from_numpy
 from hans.core.errors import ParameterError, missing
+from hans.core.lazy_numpy import np
 from hans.core.torch_tensors import describe_torch
-
-cdef object ndarray = np.ndarray
 
 cdef enum:
     TILE_ROWS = 32
@@ -137,6 +134,13 @@ cdef TensorView buffer_view(object owner, object dtype):
     return view
 
 
+cdef TensorView checked_buffer_view(object owner, str name):
+    try:
+        return buffer_view(owner, None)
+    except (BufferError, ValueError) as error:
+        raise ParameterError(f"{name} cannot be read: {error}") from error
+
+
 cdef TensorView described_view(str framework, tuple description):
     cdef TensorView view = TensorView.__new__(TensorView)
     address, dtype, shape, strides, view.owner, view.writable = description
@@ -147,29 +151,28 @@ cdef TensorView described_view(str framework, tuple description):
 
 cpdef TensorView view_of(object tensor, str name):
     """View an array, a torch tensor, a DLPack exporter or a buffer. `name` is used in errors."""
-    if type(tensor) is ndarray:
-        numpy_dtype = tensor.dtype
-        return buffer_view(tensor, BY_NUMPY.get(numpy_dtype) or from_numpy(numpy_dtype))
-    if type(tensor) is bytes:
+    if type(tensor) is bytes or type(tensor) is bytearray:
         return buffer_view(tensor, None)
     if isinstance(tensor, TensorView):
         return tensor
+    if type(tensor) is memoryview:
+        return checked_buffer_view(tensor, name)
+    if type(tensor) is np.ndarray:
+        numpy_dtype = tensor.dtype
+        return buffer_view(tensor, BY_NUMPY.get(numpy_dtype) or from_numpy(numpy_dtype))
     if tensor is None:
         raise missing(name)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
         return described_view("pt", describe_torch(tensor, name))
-    if isinstance(tensor, (ndarray, np.generic)):
+    if isinstance(tensor, (np.ndarray, np.generic)):
         if hasattr(tensor, "mask") and hasattr(tensor, "filled"):
             raise ParameterError(f"{name} is a masked array, whose mask would be lost: pass its parts")
         return buffer_view(np.asarray(tensor), from_numpy(tensor.dtype))
     if hasattr(tensor, "__dlpack__"):
         return described_view("np", describe_dlpack(tensor, name))
     if PyObject_CheckBuffer(tensor):
-        try:
-            return buffer_view(tensor, None)
-        except (BufferError, ValueError) as error:
-            raise ParameterError(f"{name} cannot be read: {error}") from error
+        return checked_buffer_view(tensor, name)
     raise ParameterError(
         f"{name} must be an array, a tensor or a bytes-like object, not {type(tensor).__name__}"
     )

@@ -4,11 +4,10 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import Protocol
 
-import numpy as np
-
 from hans.codec._checksum import checksum
 from hans.codec._frame_decoder import Frame
 from hans.core.errors import CorruptDataError, MismatchError, ParameterError
+from hans.core.memory import Scratch
 from hans.core.pool import run_tasks
 from hans.core.view import TensorView, view_of
 from hans.files import records
@@ -24,7 +23,7 @@ class BaseReader(Protocol):
 
 
 def new_buffer(size: int) -> memoryview:
-    return np.empty(size, np.uint8).data
+    return memoryview(Scratch(size))
 
 
 def open_frame(source: Source, record: Record, start: memoryview) -> Frame:
@@ -79,17 +78,9 @@ class Container(Source):
         pieces = self._pieces(offset, end)
 
         def read_piece(task: int, _seat: int) -> None:
-            piece = pieces[task]
-            record = records.read_record(self.file, self._positions[piece], self._offsets[piece])
-            start, stop = max(offset, record.offset), min(end, self._offsets[piece + 1])
+            record = self._record(pieces[task], may_copy)
+            start, stop = max(offset, record.offset), min(end, record.offset + record.size)
             part = buffer[start - offset : stop - offset]
-            if (record.offset + record.size, record.content) != (
-                self._offsets[piece + 1],
-                self._checks[piece],
-            ) or (record.kind == Kind.COPY and not may_copy):
-                raise CorruptDataError(
-                    f"{self.name} has an impossible record at byte {self._positions[piece]}"
-                )
             if record.kind == Kind.FRAME:
                 self._read_frame(record, start - record.offset, part)
                 return
@@ -110,8 +101,32 @@ class Container(Source):
             total += length * (min(end, last) - max(start, first)) // (last - first)
         return total
 
+    def frames(self, start: int, end: int) -> list[bytes] | None:
+        """The frames that hold exactly these bytes, as they are stored; None if there are none such."""
+        pieces, frames = self._pieces(start, end), []
+        if not pieces or (self._offsets[pieces.start], self._offsets[pieces.stop]) != (start, end):
+            return None
+        for record in map(self._record, pieces):
+            if record.kind != Kind.FRAME or record.note:
+                return None
+            frames.append(self.file.read(record.payload_start, record.payload_size))
+            open_frame(self.file, record, memoryview(frames[-1]))
+            if len(frames[-1]) < record.payload_size:
+                raise CorruptDataError(f"{self.name} is truncated")
+        return frames
+
     def close(self) -> None:
         self.file.close()
+
+    def _record(self, piece: int, may_copy: bool = True) -> Record:
+        record = records.read_record(self.file, self._positions[piece], self._offsets[piece])
+        is_listed = (record.offset + record.size, record.content) == (
+            self._offsets[piece + 1],
+            self._checks[piece],
+        )
+        if not is_listed or (record.kind == Kind.COPY and not may_copy):
+            raise CorruptDataError(f"{self.name} has a misplaced record at byte {self._positions[piece]}")
+        return record
 
     def _pieces(self, start: int, end: int) -> range:
         return range(

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.dtypes import little_endian
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
 from hans.files.base import open_model
 from hans.files.container import Container, missing_base
-from hans.files.contents import Tensor
+from hans.files.contents import Tensor, row_major
 from hans.files.formats import detect
 from hans.files.formats.safetensors import LABELS
 from hans.files.slicing import gather, select
@@ -78,6 +79,18 @@ class safe_open:
         if name not in self._tensors:
             raise UnknownTensorError(f"{self._source.name} has no tensor {name!r}")
         return TensorSlice(self, self._tensors[name])
+
+    def get_compressed(self, name: str) -> CompressedTensor:
+        """The tensor, left compressed. Unless it is tiny, repeated, a view or a delta, nothing is decoded."""
+        tensor = self.get_slice(name)._tensor
+        check_output_size(tensor.nbytes, self._max_output_size)
+        if isinstance(self._source, Container) and tensor.byte_strides == row_major(
+            tensor.shape, tensor.dtype.itemsize
+        ):
+            frames = self._source.frames(tensor.offset, tensor.end)
+            if frames:
+                return CompressedTensor._from_frames(tensor.dtype, tensor.shape, frames)
+        return CompressedTensor(self.get_tensor(name))
 
     def close(self) -> None:
         self._is_open = False

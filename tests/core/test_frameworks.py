@@ -127,7 +127,7 @@ def test_saved_from_torch_and_read_without_it(tmp_path):
 def test_import_loads_no_optional_package():
     code = """
         import hans, sys
-        hans.compress(b"")
+        [getattr(hans, name) for name in hans.__all__]
         print(*{"torch", "transformers", "safetensors", "huggingface_hub"} & set(sys.modules))
     """
     assert run_python(code) == ""

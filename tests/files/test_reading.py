@@ -117,3 +117,15 @@ def test_damage_spares_the_other_tensors():
 def test_bad_arguments(call, message):
     with pytest.raises(hans.ParameterError, match=message):
         call()
+
+
+def test_compressed_tensor_comes_straight_from_the_file():
+    tensors = {"w": weights((3000, 512)), "w again": weights((3000, 512)), "tiny": weights((2, 512))[:, :9]}
+    container, x = saved(tensors), weights((3, 512), seed=1)
+    with hans.safe_open(io.BytesIO(container)) as file:
+        kept = {name: file.get_compressed(name) for name in tensors}
+    for name, expected in tensors.items():
+        assert_same(kept[name].decompress(), expected)
+    assert all(payload.owner in container for payload in kept["w"]._payloads)
+    linear = hans.ops.Operation(hans.ops.LinearParam(has_bias=False))
+    assert_same(linear.forward([x, kept["w"]])[0], linear.forward([x, tensors["w"]])[0])

@@ -2,9 +2,8 @@
 
 import ast
 
-from numpy.lib.format import descr_to_dtype
-
 from hans.core.dtypes import from_numpy
+from hans.core.lazy_numpy import np
 from hans.files.contents import Contents, NotUnderstood, Tensor
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.sources import Source
@@ -37,7 +36,7 @@ def read_array(source: Source, start: int, name: str) -> tuple[Tensor, Tensor]:
         )  # Python 2 wrote 3L
     except MemoryError:  # how the parser refuses deep nesting
         raise NotUnderstood("its header is nested too deeply") from None
-    numpy = descr_to_dtype(header["descr"])
+    numpy = np.lib.format.descr_to_dtype(header["descr"])
     if numpy.hasobject:
         raise NotUnderstood("it holds pickled objects")
     shape, is_fortran = tuple(header["shape"]), header["fortran_order"]
