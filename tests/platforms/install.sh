@@ -8,6 +8,7 @@ HANS_CFLAGS=-O1 "$python" -m build --outdir "$work" . >"$work/log" 2>&1 || { cat
 cd "$work"
 "$python" -m venv venv
 venv/bin/pip install --quiet ./*.whl
+venv/bin/hans --version
 venv/bin/python - <<'PYTHON'
 import importlib.metadata
 
@@ -17,6 +18,7 @@ import hans
 
 x = np.linspace(0, 1, 65536, dtype=np.float32)
 assert (hans.decompress(hans.compress(x)) == x).all() and (hans.decode(*hans.encode(x)[1:]) == x).all()
+assert hans.ops.gather(x, np.array([7])) == x[7]
 files = [file for file in importlib.metadata.files("hans-codec") if file.parts[0] != ".."]
 assert {file.parts[0].split("-")[0] for file in files} == {"hans", "hans_codec"}
 assert {"py.typed", "view.pyi"} <= {file.name for file in files}

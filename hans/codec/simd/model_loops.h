@@ -127,6 +127,7 @@ KERNEL size_t fingerprint(const uint8_t *data, size_t chunks, size_t chunk_size,
                           uint32_t *prints) {
     int words = (gram + 3) / 4;
     uint32_t last_mask = UINT32_MAX >> 8 * (4 * words - gram);
+    if (words == 1) return fingerprint_of(1, data, chunks, chunk_size, stride, last_mask, prints);
     if (words == 2) return fingerprint_of(2, data, chunks, chunk_size, stride, last_mask, prints);
     return fingerprint_of(words, data, chunks, chunk_size, stride, last_mask, prints);
 }
