@@ -1,4 +1,4 @@
-"""Blocks marked `python` run as they stand. Those marked `py` need a model or a cluster."""
+"""Blocks marked `python` run as they stand. Those marked `py` need a model."""
 
 import re
 from pathlib import Path
