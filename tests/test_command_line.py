@@ -15,6 +15,7 @@ from hans.files import transfer
 from tests.files.helpers import as_safetensors, model, packed, snapshot, tensor
 
 MODEL = as_safetensors(model())
+set_handler = signal.signal  # the fixture replaces it
 COMMAND = [sys.executable, "-m", "hans"]
 
 
@@ -147,10 +148,18 @@ def test_terminal_gets_progress_and_no_compressed_bytes():
     assert b"%|" in os.read(ours, 10_000)
 
 
+def heed_interrupts():
+    """Tests that run as a background job inherit an ignored SIGINT."""
+    set_handler(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_killed_run_leaves_nothing_under_the_final_name(number):
     with subprocess.Popen(
-        [*COMMAND, "compress", "-o", "out"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, "compress", "-o", "out"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=heed_interrupts,
     ) as process:
         process.stdin.write(MODEL)  # returns only once most of it has been read
         process.stdin.flush()

@@ -224,6 +224,14 @@ def test_chains_are_bounded_and_can_be_moved(tmp_path):
     assert_fails(hans.MismatchError, "is not the base", load, at_step(0), moved / "4", base=moved / "0")
 
 
+def test_a_full_chain_still_guards_its_bases(tmp_path):
+    save(at_step(0), tmp_path / "0")
+    save(at_step(1), tmp_path / "1", base=tmp_path / "0")
+    options = {"base": tmp_path / "1", "max_chain": 1, "overwrite": True}
+    assert_fails(hans.ParameterError, "needs as a base", save, at_step(2), tmp_path / "0", **options)
+    assert_same_state(load(at_step(0), tmp_path / "1"), at_step(1))
+
+
 def test_a_base_given_by_a_link_outlasts_the_link(tmp_path):
     save(at_step(0), tmp_path / "0")
     (tmp_path / "latest").symlink_to("0")

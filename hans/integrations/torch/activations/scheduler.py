@@ -20,6 +20,7 @@ from hans.integrations.torch.activations.sites import Site
 
 MAX_CHECKS = 32  # for each save, so that many long-lived tensors do not make a step quadratic
 MAX_QUEUED_BYTES = 64 << 20  # a slow disk makes the forward pass wait, instead of filling memory
+NO_BACKWARD_PASS = -1
 MAX_RESTORED = 8  # storages held decompressed, for another view or as a prefetch
 
 
@@ -43,6 +44,7 @@ class Scheduler:
         self._waiting: deque[_Waiting] = deque()
         self._queued: deque[int] = deque()
         self._restored: list[weakref.ref[SavedStorage]] = []
+        self._backward_pass = NO_BACKWARD_PASS
 
     def add(self, storage: SavedStorage, site: Site, dtype: torch.dtype) -> None:
         self._waiting.appendleft(_Waiting(weakref.ref(storage), site, dtype))
@@ -80,10 +82,18 @@ class Scheduler:
         self._keep_restored(storage)
         if self._stream is None:
             return
+        self._wait_after_backward()
         for reference in upcoming:
             if (other := reference()) is not None and other is not storage and other.want():
                 self._keep_restored(other)
                 self._stream._enqueue(partial(_prefetch, reference))
+
+    def _wait_after_backward(self) -> None:
+        """A prefetch still running would keep its storage, and so its file, beyond the backward pass."""
+        current = torch._C._current_graph_task_id()
+        if current not in (NO_BACKWARD_PASS, self._backward_pass):
+            self._backward_pass = current
+            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
 
     def _start(self, waiting: _Waiting, nbytes: int) -> None:
         if self._stream is None:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import threading
 from collections.abc import Mapping
 from secrets import token_hex
 from typing import Any
@@ -31,6 +32,9 @@ from hans.integrations.torch.checkpoint.shard_file import ShardFile, new_shard_f
 from hans.integrations.torch.checkpoint.stored import StoredCheckpoint, StoredItem
 from hans.integrations.torch.checkpoint.ties import Written, content_checksum, find_ties, resolve_ties
 from hans.integrations.torch.checkpoint.values import from_planner
+
+# Two overlapping saves to one folder must not each take the other's shards for leftovers.
+_FINISHING = threading.Lock()
 
 
 class CheckpointWriter(StorageWriter):
@@ -111,6 +115,10 @@ class CheckpointWriter(StorageWriter):
         return done
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
+        with _FINISHING:
+            self._finish(metadata, results)
+
+    def _finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         places = resolve_ties({Key.of(item.index): item.storage_data for rank in results for item in rank})
         files, present = {place.file for place in places.values()}, set(self._folder.names())
         if missing := files - present:
@@ -132,13 +140,11 @@ class CheckpointWriter(StorageWriter):
                 f"base {self._base_folder} must be on the same file system as {self._folder}"
             )
         base = StoredCheckpoint(self._base_folder)
-        if base.index.depth >= self._max_chain:
-            return None
         if any(self._folder.route_to(needed.folder) == "." for needed in base.chain()):
             raise ParameterError(
                 f"saving to {self._folder} would replace a checkpoint that it needs as a base"
             )
-        return base
+        return base if base.index.depth < self._max_chain else None
 
     def _write_tensor(self, file: ShardFile, key: Key, tensor: torch.Tensor) -> Place:
         base = None
