@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from hans._version import __version__
 from hans.core.errors import (
     CorruptDataError,
+    DeviceError,
     HansError,
     MismatchError,
     ParameterError,
@@ -15,6 +16,7 @@ from hans.core.errors import (
 __all__ = [
     "CompressedTensor",
     "CorruptDataError",
+    "DeviceError",
     "HansError",
     "MismatchError",
     "ParameterError",

@@ -38,7 +38,7 @@ cdef struct Reader:
     const uint8_t* end
     const uint8_t* readable_end  # vector loads may run on to here
     bint ok
-    bint out_of_memory  # zstd was, so a failure says nothing about the data
+    int cause  # of a failure, as a segment's status, where it is more than "malformed"
 
 
 cdef inline uint8_t* reserve(Arena* arena, size_t size) noexcept nogil:

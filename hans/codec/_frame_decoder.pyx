@@ -7,7 +7,7 @@ from hans.codec._buffers cimport take_varint, take_word
 from hans.codec._checksum cimport crc32c
 from hans.codec._frame cimport HAS_BASE, IS_BYTES, entry_size
 from hans.codec._header cimport Description, raise_for
-from hans.codec._segment cimport OUT_OF_MEMORY, SEGMENT_OVERHEAD, WRONG_BASE
+from hans.codec._segment cimport SEGMENT_OVERHEAD, WRONG_BASE
 from hans.codec._segment_decoder cimport decode_segment
 from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
@@ -48,7 +48,7 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef int status = decode_segment(&reader, &arena, base, data, size, job.segments[index].crc)
     if not status:
         write_bytes(job.target, offset, size, data)
-    return OUT_OF_MEMORY if reader.out_of_memory else status
+    return reader.cause or status
 
 
 cdef class Frame(Description):

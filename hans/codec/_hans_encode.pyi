@@ -2,13 +2,11 @@ from hans.core.view import TensorView
 
 WORKSPACE_PER_THREAD: int
 
-def fit_counts(counts: list[int], limit: int) -> list[int]: ...
 def run_hans_encode(
     source: TensorView,
     pdf: TensorView,
     statistic: bool,
-    reshuff: bool,
-    fitted: bool,
+    flags: int,
     mantissa: TensorView,
     fixed: TensorView,
     var: TensorView,

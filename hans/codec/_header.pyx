@@ -9,11 +9,12 @@ from libc.string cimport memcmp, memcpy
 
 from hans.codec._buffers cimport put_varint, store_word, take, take_varint, take_word
 from hans.codec._checksum cimport crc32c
-from hans.codec._segment cimport MALFORMED, OUT_OF_MEMORY, WRONG_BASE
+from hans.codec._segment cimport MALFORMED, OUT_OF_MEMORY, UNKNOWN_GRID, UNKNOWN_MODEL, UNKNOWN_OPTIONS
+from hans.codec._segment cimport UNKNOWN_STREAM, WRONG_BASE
 from hans.core.view cimport MAX_RANK
 
 from hans.core.dtypes import BY_CODE, DESCRIBED, from_text, to_text
-from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnsupportedFormatError
+from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnknownModeError, UnsupportedFormatError
 
 cdef enum:
     VERSION = 1
@@ -26,6 +27,9 @@ KINDS = {
     FRAME_MAGIC: "a frame, which hans.decompress reads",
     OPERATOR_MAGIC: "the output of hans.encode, which hans.decode reads",
     CONTAINER_MAGIC: "a compressed file, which hans.decompress_file and hans.load_file read",
+}
+cdef dict UNKNOWNS = {
+    UNKNOWN_MODEL: "model", UNKNOWN_OPTIONS: "options", UNKNOWN_STREAM: "stream mode", UNKNOWN_GRID: "grid flags"
 }
 
 
@@ -84,7 +88,7 @@ cdef class Description:
         if self.flags & ~known_flags:
             raise UnsupportedFormatError(f"{what} has unknown flags {self.flags:#04x}; upgrade hans to read it")
 
-        cdef Reader fields = Reader(body, body + size, body + size, True, False)
+        cdef Reader fields = Reader(body, body + size, body + size, True, 0)
         cdef int code = take_word(&fields, 1), rank = take_word(&fields, 1)
         self.shape = tuple([take_varint(&fields) for _ in range(rank)])
         if not fields.ok or rank > MAX_RANK or (code != DESCRIBED and fields.next != fields.end):
@@ -112,5 +116,9 @@ cdef int raise_for(Outcome outcome, Py_ssize_t count, str what) except -1:
         raise MemoryError(f"zstd ran out of memory on {segment}")
     if outcome.status == WRONG_BASE:
         raise MismatchError(f"base is not the one that {what} was compressed against: it differs in {segment}")
+    if unknown := UNKNOWNS.get(outcome.status & 255):
+        raise UnknownModeError(
+            f"{what} is damaged, or from a newer release: {segment} has unknown {unknown} {outcome.status >> 8:#04x}"
+        )
     fault = "is malformed" if outcome.status == MALFORMED else "fails its checksum"
     raise CorruptDataError(f"{what} is damaged: {segment} {fault}")

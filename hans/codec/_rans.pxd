@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint32_t
 
 from hans.codec._buffers cimport Arena, Reader, Writer
 from hans.codec._simd cimport Coder
@@ -8,6 +8,8 @@ cdef struct Decoder:
     Coder coder
     const uint8_t* words_end
 
+# For each context and byte, start << 16 | frequency.
+cdef void encoding_table(const Table* table, uint32_t* entries) noexcept nogil
 cdef void write_rans(
     Writer* writer, const Table* table, int lanes, const uint8_t* values, const uint8_t* contexts, size_t n
 ) noexcept nogil

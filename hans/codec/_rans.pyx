@@ -8,7 +8,7 @@ Encoding runs from the last value to the first, and writes downwards, so that de
 Bytes outside the table are coded as its escape symbol, and listed after the coded words.
 """
 
-from libc.stdint cimport uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from hans.codec._buffers cimport emit, load_word, put_varint, reserve, store_word, take, take_varint
@@ -30,8 +30,7 @@ cdef void load_narrow_table(Coder* coder, const Table* table) noexcept nogil:
         start += table.frequency[0][symbol]
 
 
-cdef uint32_t* wide_encoding_table(Arena* arena, const Table* table) noexcept nogil:
-    cdef uint32_t* entries = <uint32_t*>reserve(arena, 4 * 256 * table.contexts)
+cdef void encoding_table(const Table* table, uint32_t* entries) noexcept nogil:
     cdef uint32_t start, frequency
     cdef int context, symbol
     for context in range(table.contexts):
@@ -41,7 +40,6 @@ cdef uint32_t* wide_encoding_table(Arena* arena, const Table* table) noexcept no
             entries[256 * context + ((table.first + symbol) & 255)] = start << 16 | frequency
             if symbol < table.count:
                 start += frequency
-    return entries
 
 
 cdef uint32_t* wide_decoding_table(Arena* arena, const Table* table) noexcept nogil:
@@ -123,7 +121,8 @@ cdef void write_rans(
         memcpy(coder.cursor, coder.low, lanes)
         memcpy(coder.cursor + lanes, coder.high, lanes)
     else:
-        coder.table = wide_encoding_table(&writer.arena, table)
+        coder.table = <uint32_t*>reserve(&writer.arena, 4 * 256 * table.contexts)
+        encoding_table(table, coder.table)
         for lane in range(lanes):
             coder.state[lane] = WIDE_FLOOR
         encode_wide(&coder, values, contexts, whole, n)

@@ -12,6 +12,7 @@ from hans.codec._fields cimport find_outside, join_planes
 from hans.codec._planes cimport PlaneSources, finish_sum, next_planes
 from hans.codec._planes cimport open_planes, planes_ended_cleanly, sum_up_to, write_planes
 from hans.codec._scales cimport MAX_OCTAVES, TYPICAL_LEVEL, Scales, fit_scales
+from hans.codec._segment cimport UNKNOWN_GRID, refuse
 from hans.codec._simd cimport MAX_WIDE_LANES, Joining, Scaling, vector
 from hans.codec._stream cimport Plan, Source, ended_cleanly, next_block, open_stream, plan_by_context
 from hans.codec._stream cimport plan_stream, read_stream, write_planned, write_stream
@@ -209,11 +210,13 @@ cdef bint read_side(
 
 
 cdef bint read_grid(Grid* grid, int parts, size_t columns, size_t n, Reader* reader, Arena* arena) noexcept nogil:
+    if parts >> 5:
+        return refuse(reader, UNKNOWN_GRID, parts)
     if not parts or not columns:
         grid[0] = Grid(0, NULL, NULL, NULL)
         return not parts and not columns
     cdef Scales scales = Scales(n // columns, columns, NULL, NULL, NULL, (parts >> 3) + 1, 0)
-    if n % columns or parts >> 5 or (scales.contexts > 1 and not parts & HAS_SIGNS) or not (
+    if n % columns or (scales.contexts > 1 and not parts & HAS_SIGNS) or not (
         read_side(&scales.row_octaves, parts & HAS_ROWS, scales.rows, MAX_OCTAVES, reader, arena)
         and read_side(&scales.column_octaves, parts & HAS_COLUMNS, columns, MAX_OCTAVES, reader, arena)
         and read_side(&scales.column_signs, parts & HAS_SIGNS, columns, 2 * scales.contexts - 1, reader, arena)
@@ -270,7 +273,7 @@ cdef bint read_scaled(Reader* reader, Arena* arena, const Target* target) noexce
     cdef size_t columns = take_varint(reader)
     cdef size_t escaped = take_varint(reader)
     cdef const uint8_t* listed = take(reader, 2 * escaped)
-    cdef Reader escapes = Reader(listed, reader.next, reader.next, True, False)
+    cdef Reader escapes = Reader(listed, reader.next, reader.next, True, 0)
     if not (
         reader.ok and scaling.shift <= 8 and read_grid(&grid, parts, columns, target.n, reader, arena)
         and open_stream(&source, reader, arena, target.n, (parts >> 3) + 1)

@@ -1,5 +1,7 @@
 # What the segment encoder and decoder agree on.
 
+from hans.codec._buffers cimport Reader
+
 cdef enum Model:
     STORED = 0
     WHOLE_ZSTD = 1
@@ -17,3 +19,13 @@ cdef enum Status:
     WRONG_CHECKSUM = 2
     WRONG_BASE = 3
     OUT_OF_MEMORY = 4
+    # These carry the byte in question, in the bits above.
+    UNKNOWN_MODEL = 5
+    UNKNOWN_OPTIONS = 6
+    UNKNOWN_STREAM = 7
+    UNKNOWN_GRID = 8
+
+
+cdef inline bint refuse(Reader* reader, Status unknown, int byte) noexcept nogil:
+    reader.cause = unknown | byte << 8
+    return False

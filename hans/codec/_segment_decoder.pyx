@@ -11,7 +11,7 @@ from hans.codec._filters cimport FROM_BASE, NO_FILTER, Filter, undo_filter
 from hans.codec._planes cimport Target, read_planes
 from hans.codec._scaled cimport read_scaled
 from hans.codec._segment cimport DELTA, MALFORMED, MAX_FILLS, OK, PLANES, SCALED, STORED, WHOLE_ZSTD
-from hans.codec._segment cimport WRONG_CHECKSUM
+from hans.codec._segment cimport UNKNOWN_MODEL, UNKNOWN_OPTIONS, WRONG_CHECKSUM, refuse
 from hans.codec._sparse cimport count_kept, expand
 from hans.codec._stream cimport read_stream
 from hans.codec._zstd cimport read_zstd
@@ -49,11 +49,11 @@ cdef bint read_modelled(
     cdef size_t n = size // width, checked = 0
     cdef const uint8_t* tail = take(reader, size % width)
     cdef uint8_t* swapped
-    if (
-        not reader.ok or not PLANES <= model <= DELTA or fills > MAX_FILLS or drop >= 8 * width
-        or rotation > (7 if model == PLANES else 0)
-        or (base == NULL and (model == DELTA or filter == FROM_BASE))
-    ):
+    if not PLANES <= model <= DELTA or fills > (0 if model == DELTA else MAX_FILLS):
+        return refuse(reader, UNKNOWN_MODEL, model_byte)
+    if rotation > (7 if model == PLANES else 0):
+        return refuse(reader, UNKNOWN_OPTIONS, options)
+    if not reader.ok or drop >= 8 * width or (base == NULL and (model == DELTA or filter == FROM_BASE)):
         return False
     if base and big_endian:
         swapped = reserve(arena, size)

@@ -4,24 +4,27 @@ Segments are dealt in order to logical cores. A segment's place follows from the
 it, so the encoder and the decoder run the same dealer, and no offset is stored.
 """
 
-from libc.string cimport memcpy
+from libc.stdint cimport uint8_t
 
-from hans.codec._buffers cimport MAX_SEGMENT, Reader, ceil_div, take
-from hans.codec._checksum cimport crc32c
-from hans.core.view cimport read_bytes
+from hans.codec._buffers cimport MAX_SEGMENT, ceil_div, load_word
 
-from hans.codec._header import OPERATOR_MAGIC
 from hans.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from hans.core.errors import CorruptDataError
 
 cdef enum:
     MAX_CORES = 64
     SLOT_ALIGNMENT = 64
 
-MAX_HEADER = 512
 MIN_ELEMENTS = 32768
 ELEMENT_MULTIPLE = 64
 DTYPES = (FLOAT16, BFLOAT16, FLOAT32)
+
+
+def layout_flags(bint reshuff, bint fitted):
+    return RESHUFF * reshuff | FITTED * fitted
+
+
+def segment_values(size_t n, int itemsize):
+    return new_dealer(n, itemsize, 0, 0, 0).segment_values
 
 
 def segment_count(size_t n, int itemsize):
@@ -75,39 +78,14 @@ cdef Place deal(Dealer* dealer, size_t size) noexcept nogil:
     return place
 
 
-cdef void take_probes(const Layout* layout, size_t size, uint8_t* probes) noexcept nogil:
-    """A few bytes from all over a buffer: enough to tell another call's from a damaged one."""
-    cdef uint8_t byte
+def place_all(size_t n, int itemsize, int flags, size_t header_size, size_t capacity, bytes directory):
+    """The Place of the directory and of each segment that it lists, and the bytes used of `fixed` and `var`."""
+    cdef Dealer dealer = new_dealer(n, itemsize, flags, header_size, capacity)
+    cdef bytearray placed = bytearray((1 + dealer.segments) * sizeof(Place))
+    cdef Place* places = <Place*><char*>placed
     cdef size_t i
-    for i in range(PROBES):
-        probes[i] = read_bytes(layout, size * (2 * i + 1) // (2 * PROBES), 1, &byte)[0] if size else 0
-
-
-cdef class Header(Description):
-    """The verified header of a `fixed` buffer."""
-
-    def __cinit__(self, TensorView fixed not None):
-        cdef bytes prefix = fixed.read(0, MAX_HEADER)
-        cdef const uint8_t* start = prefix
-        cdef Reader reader = Reader(start, start + len(prefix), start + len(prefix), True, False)
-        self.read(&reader, OPERATOR_MAGIC, "fixed", RESHUFF | FITTED)
-        cdef const uint8_t* summary = take(&reader, sizeof(Summary))
-        self.size = reader.next - start
-        if summary:
-            memcpy(&self.summary, summary, sizeof(Summary))
-        if summary == NULL or self.summary.crc != crc32c(0, start, self.size - 4):
-            raise CorruptDataError("fixed is truncated, or its header is damaged")
-        n = self.nbytes // self.dtype.itemsize if self.dtype in DTYPES else 0
-        if n < MIN_ELEMENTS or n % ELEMENT_MULTIPLE or not (
-            self.size <= self.summary.fixed_used <= self.summary.capacity < 1ULL << 62
-        ):
-            raise CorruptDataError("fixed has a header that HansEncode cannot have written")
-
-    @property
-    def reshuff(self):
-        return bool(self.flags & RESHUFF)
-
-    @property
-    def used(self):
-        """Bytes of `fixed` and of `var` that hold data."""
-        return self.summary.fixed_used, self.summary.var_used
+    assert len(directory) == 4 * dealer.segments
+    places[0] = dealer.directory
+    for i in range(dealer.segments):
+        places[1 + i] = deal(&dealer, load_word(<const uint8_t*>directory + 4 * i, 4))
+    return placed, dealer.fixed_used, dealer.var_used

@@ -31,6 +31,8 @@ cdef void plan_by_context(
     Plan* plan, const uint8_t* values, const uint8_t* contexts, int count, size_t n
 ) noexcept nogil
 cdef void plan_from_counts(Plan* plan, const Histogram* histogram, size_t n, int other_bits) noexcept nogil
+cdef int lanes_for(Mode mode, size_t n, bint thorough) noexcept nogil
+cdef uint8_t* put_rans_header(uint8_t* to, const Plan* plan, int lanes) noexcept nogil
 cdef void write_planned(
     Writer* writer, const Plan* plan, const uint8_t* values, const uint8_t* contexts, size_t n, bint try_zstd
 ) noexcept nogil

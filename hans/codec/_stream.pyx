@@ -9,6 +9,7 @@ from hans.codec._fields cimport pack_bits, packed_size, unpack_bits
 from hans.codec._histogram cimport ONE_BIT, ONE_BYTE, count_by_context, count_sample, entropy
 from hans.codec._rans cimport decode_rans, open_rans, rans_ended_cleanly, write_rans
 from hans.codec._repeats cimport has_repeats
+from hans.codec._segment cimport UNKNOWN_STREAM, refuse
 from hans.codec._simd cimport MAX_NARROW_LANES, MAX_WIDE_LANES
 from hans.codec._table cimport MAX_CONTEXTS, MAX_TABLE_BYTES, fit_narrow, fit_wide, read_table, table_cost
 from hans.codec._table cimport write_table
@@ -20,7 +21,7 @@ cdef enum:
     WIDE_SAMPLE = 16384
 
 
-cdef inline int lanes_for(Mode mode, size_t n, bint thorough) noexcept nogil:
+cdef int lanes_for(Mode mode, size_t n, bint thorough) noexcept nogil:
     """More lanes are faster, but each ends in a state that wastes two or three bytes."""
     if mode == NARROW:
         return MAX_NARROW_LANES if n >= 24576 else 64 if n >= 8192 else 32
@@ -172,6 +173,11 @@ cdef void write_uncoded(Writer* writer, const Plan* plan, const uint8_t* values,
         pack_bits(values, n, plan.shift, plan.bits, header + 3)
 
 
+cdef uint8_t* put_rans_header(uint8_t* to, const Plan* plan, int lanes) noexcept nogil:
+    to[0] = plan.mode | bit_length(lanes // 32) << 3 | (plan.table.contexts - 1) << 5
+    return write_table(&plan.table, to + 1)
+
+
 cdef void write_planned(
     Writer* writer, const Plan* plan, const uint8_t* values, const uint8_t* contexts, size_t n, bint try_zstd
 ) noexcept nogil:
@@ -188,8 +194,7 @@ cdef void write_planned(
     if plan.mode == NARROW or plan.mode == WIDE:
         lanes = lanes_for(plan.mode, n, writer.thorough)
         header = reserve(&writer.arena, 2 + MAX_TABLE_BYTES)
-        header[0] = plan.mode | bit_length(lanes // 32) << 3 | (plan.table.contexts - 1) << 5
-        emit(writer, header, write_table(&plan.table, header + 1) - header)
+        emit(writer, header, put_rans_header(header, plan, lanes) - header)
         write_rans(writer, &plan.table, lanes, values, contexts, n)
         if writer.pieces.size - size_before <= min(n, packed_size(n, plan.bits)):
             return
@@ -230,7 +235,7 @@ cdef bint open_stream(Source* source, Reader* reader, Arena* arena, size_t n, in
             &source.decoder, reader, arena, &table, 1 if lanes == 16 else lanes
         )
     else:
-        return False
+        return refuse(reader, UNKNOWN_STREAM, header)
     return reader.ok
 
 

@@ -9,6 +9,7 @@ from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.string cimport memcpy
 
 from hans.codec._buffers cimport MAX_SEGMENT, emit, put_varint, reserve, take, take_varint
+from hans.codec._segment cimport OUT_OF_MEMORY
 
 
 class Contexts(threading.local):
@@ -53,5 +54,6 @@ cdef bint read_zstd(Reader* reader, uint8_t* data, size_t size) noexcept nogil:
             target = PyMemoryView_FromMemory(<char*>data, size, PyBUF_WRITE)
             return contexts.decompressor.stream_reader(source, read_size=length).readinto(target) == size
         except Exception as error:
-            reader.out_of_memory = isinstance(error, MemoryError) or "Allocation error" in str(error)
+            if isinstance(error, MemoryError) or "Allocation error" in str(error):
+                reader.cause = OUT_OF_MEMORY
             return False

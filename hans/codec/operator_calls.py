@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from hans.codec import _hans_decode, _hans_encode
-from hans.codec._slots import DTYPES, ELEMENT_MULTIPLE, MAX_HEADER, MIN_ELEMENTS, Header, segment_count
-from hans.core.dtypes import INT32, UINT8, DType
+from hans.codec._operator_header import MAX_HEADER, Header, probe_host
+from hans.codec._slots import DTYPES, ELEMENT_MULTIPLE, MIN_ELEMENTS, layout_flags, segment_count
+from hans.core.dtypes import INT32, UINT8
 from hans.core.errors import ParameterError, missing
 from hans.core.executor import Call
 from hans.core.pool import thread_count
@@ -21,6 +22,11 @@ def encode_bound(n: int) -> int:
     if not isinstance(n, int | np.integer) or n < 0:
         raise ParameterError(f"n must be a number of elements, not {n!r}")
     return int(n + n // 64 + MAX_HEADER)
+
+
+def fitted_capacity(n: int) -> int:
+    """The room in a `fixed` that hans sizes. The bytes used are rounded up to whole elements."""
+    return encode_bound(n) + 4
 
 
 def mantissa_size(tensor: TensorView) -> int:
@@ -54,17 +60,26 @@ def check_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def check_buffer_types(buffers: dict[str, TensorView], dtype: DType) -> None:
-    for name, buffer in buffers.items():
-        if buffer.dtype != dtype and buffer.dtype is not UINT8:
-            raise ParameterError(f"{name} must have the tensor's dtype, {dtype}, not {buffer.dtype}")
-
-
 def check_layout(buffers: dict[str, TensorView], tensor: TensorView) -> None:
-    check_buffer_types(buffers, tensor.dtype)
-    if buffers["mantissa"].nbytes != mantissa_size(tensor):
+    for name, buffer in buffers.items():
+        if buffer.dtype != tensor.dtype and buffer.dtype is not UINT8:
+            raise ParameterError(f"{name} must have the tensor's dtype, {tensor.dtype}, not {buffer.dtype}")
+    if "mantissa" in buffers and buffers["mantissa"].nbytes != mantissa_size(tensor):
         raise ParameterError(
             f"mantissa must have exactly {mantissa_size(tensor)} bytes, not {buffers['mantissa'].nbytes}"
+        )
+
+
+def check_outputs(outputs: dict[str, TensorView], source: TensorView) -> None:
+    """Of mantissa, fixed and var, those that exist already."""
+    check_layout(outputs, source)
+    fixed, var = outputs.get("fixed"), outputs.get("var")
+    if fixed is not None and fixed.nbytes < MAX_HEADER:
+        raise ParameterError(f"fixed must have at least {MAX_HEADER} bytes, not {fixed.nbytes}")
+    if fixed is not None and var is not None and fixed.nbytes + var.nbytes < encode_bound(source.size):
+        raise ParameterError(
+            f"fixed and var must have at least {encode_bound(source.size)} bytes together, "
+            f"not {fixed.nbytes + var.nbytes}"
         )
 
 
@@ -85,52 +100,63 @@ def prepare_encode(
     counts = check_pdf(writable_view_of(pdf, "pdf") if statistic else view_of(pdf, "pdf"))
     given = {"mantissa": mantissa, "fixed": fixed, "var": var}
     outputs = {name: writable_view_of(buffer, name) for name, buffer in given.items()}
-    check_layout(outputs, source)
+    check_outputs(outputs, source)
     mantissa, fixed, var = outputs.values()
-    if fixed.nbytes < MAX_HEADER:
-        raise ParameterError(f"fixed must have at least {MAX_HEADER} bytes, not {fixed.nbytes}")
-    if fixed.nbytes + var.nbytes < encode_bound(source.size):
-        raise ParameterError(
-            f"fixed and var must have at least {encode_bound(source.size)} bytes together, "
-            f"not {fixed.nbytes + var.nbytes}"
-        )
     inputs = {"the input": source}
     (outputs if statistic else inputs)["pdf"] = counts
     seats = thread_count(threads, segment_count(source.size, source.dtype.itemsize))
 
     def kernel(workspace: TensorView) -> tuple[int, int]:
         return _hans_encode.run_hans_encode(
-            source, counts, statistic, reshuff, fitted, mantissa, fixed, var, workspace, seats
+            source, counts, statistic, layout_flags(reshuff, fitted), mantissa, fixed, var, workspace, seats
         )
 
     return Call(HANS_ENCODE, kernel, seats * _hans_encode.WORKSPACE_PER_THREAD, inputs, outputs)
 
 
-def view_buffers(mantissa: Any, fixed: Any, var: Any) -> dict[str, TensorView]:
+def name_buffers(mantissa: Any, fixed: Any, var: Any) -> dict[str, Any]:
     """`var` may be None, as it is often unused."""
-    given = {"mantissa": mantissa, "fixed": fixed, "var": b"" if var is None else var}
-    return {name: view_of(buffer, name) for name, buffer in given.items()}
+    return {"mantissa": mantissa, "fixed": fixed, "var": b"" if var is None else var}
+
+
+def view_buffers(mantissa: Any, fixed: Any, var: Any) -> dict[str, TensorView]:
+    return {name: view_of(buffer, name) for name, buffer in name_buffers(mantissa, fixed, var).items()}
+
+
+def check_decode(
+    buffers: dict[str, TensorView], pdf: TensorView | None, reshuff: Any, target: TensorView
+) -> None:
+    check_layout(buffers, check_tensor(target, "out"))
+    if pdf is not None and pdf.shape not in PDF_SHAPES:
+        raise ParameterError(f"pdf must be of shape (1, 256) or (256,), not {pdf.shape}")
+    if reshuff is not None:
+        check_flag(reshuff, "reshuff")
+
+
+def check_header(header: Header, target: TensorView, reshuff: Any) -> None:
+    if target.dtype != header.dtype or target.nbytes != header.nbytes:
+        raise ParameterError(
+            f"out is {target.dtype} {target.shape}, and the buffers hold {header.dtype} {header.shape}"
+        )
+    if reshuff is not None and check_flag(reshuff, "reshuff") != header.reshuff:
+        raise ParameterError(
+            f"reshuff is {bool(reshuff)}, and the buffers were written with {header.reshuff}"
+        )
 
 
 def prepare_decode(
     buffers: dict[str, TensorView], pdf: Any, reshuff: Any, out: Any, *, threads: int | None
 ) -> Call:
-    target = check_tensor(writable_view_of(out, "out"), "out")
-    check_layout(buffers, target)
-    if pdf is not None and (shape := view_of(pdf, "pdf").shape) not in PDF_SHAPES:
-        raise ParameterError(f"pdf must be of shape (1, 256) or (256,), not {shape}")
-    reshuff = None if reshuff is None else check_flag(reshuff, "reshuff")
+    target = writable_view_of(out, "out")
+    check_decode(buffers, None if pdf is None else view_of(pdf, "pdf"), reshuff, target)
     mantissa, fixed, var = buffers.values()
     seats = thread_count(threads, segment_count(target.size, target.dtype.itemsize))
 
     def kernel(workspace: TensorView) -> None:
         # Read only now: on a stream, the encoder may not have run when phase one does.
-        header = Header(fixed)
-        _hans_decode.check_buffers(header, mantissa, fixed, var)
-        if header.dtype != target.dtype:
-            raise ParameterError(f"out is {target.dtype}, and the buffers hold {header.dtype}")
-        if reshuff not in (None, header.reshuff):
-            raise ParameterError(f"reshuff is {reshuff}, and the buffers were written with {header.reshuff}")
+        header = Header(fixed.read(0, MAX_HEADER))
+        header.check_buffers(mantissa, fixed, var, probe_host)
+        check_header(header, target, reshuff)
         _hans_decode.run_hans_decode(header, mantissa, fixed, var, target, workspace, seats)
 
     return Call(HANS_DECODE, kernel, seats * _hans_decode.WORKSPACE_PER_THREAD, buffers, {"out": target})

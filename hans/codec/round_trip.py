@@ -4,6 +4,7 @@ from typing import Any
 
 from hans.codec._frame_decoder import Frame
 from hans.codec._frame_encoder import encode_frame
+from hans.core.devices import common_device, framework_of, result_device
 from hans.core.dtypes import UINT8, from_label
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
@@ -44,6 +45,7 @@ def decompress(
     blob: Any,
     *,
     framework: str = "np",
+    device: Any = None,
     out: Any = None,
     base: Any = None,
     threads: int | None = None,
@@ -53,19 +55,23 @@ def decompress(
 
     Tensors come back as NumPy arrays, or as torch tensors with `framework="pt"`; raw bytes come back as
     `bytes`. `out` is filled and returned instead, if given; after an error its contents are undefined.
+
+    If `device` or `out` is a GPU's, the frame is decoded there, into a CuPy array or a torch tensor.
     """
-    framework = check_framework(framework)
+    framework, place = check_framework(framework), result_device(device, out)
     source = view_of(blob, "blob")
     if not source.contiguous:
         source = view_of(source.read(0, source.nbytes), "blob")
     frame = Frame(source, "the frame")
     frame.check_length(source.nbytes)
     check_output_size(frame.nbytes, max_output_size)
-    base_view = None if base is None else view_of(base, "base")
-    if frame.has_base and base_view is None:
+    if frame.has_base and base is None:
         raise MismatchError("the frame was compressed against a base: pass it as base=")
+    if place not in (None, "cpu"):
+        return _decompress_on_gpu(frame, source, framework, str(place), out, base, threads)
+    base_view = None if base is None else view_of(base, "base")
     if out is not None:
-        target = _check_out(out, frame, {"blob": source, "base": base_view or source})
+        target = _check_out(writable_view_of(out, "out"), frame, source, base_view)
     elif frame.is_bytes:
         return frame.decode_bytes(source, base_view, threads)
     else:
@@ -77,14 +83,29 @@ def decompress(
     return out
 
 
-def _check_out(out: Any, frame: Frame, inputs: dict[str, TensorView]) -> TensorView:
-    target = writable_view_of(out, "out")
+def _decompress_on_gpu(
+    frame: Frame, source: TensorView, framework: str, device: str, out: Any, base: Any, threads: int | None
+) -> Any:
+    from hans.cuda.frames import decode_frame  # on demand, as raw bytes need no NumPy otherwise
+    from hans.cuda.opening import open_gpu
+
+    with open_gpu(
+        common_device({"base": base}, device), framework if out is None else framework_of(out)
+    ) as gpu:
+        out = gpu.empty(frame.shape, frame.dtype) if out is None else out
+        base_view = None if base is None else gpu.view(base, "base")
+        target = _check_out(gpu.writable_view(out, "out"), frame, source, base_view)
+        decode_frame(gpu, frame, source, target, base_view, threads)
+    return out
+
+
+def _check_out(target: TensorView, frame: Frame, blob: TensorView, base: TensorView | None) -> TensorView:
     if frame.is_bytes or target.framework == "bytes":
         if target.nbytes != frame.nbytes:
             raise ParameterError(f"out has {target.nbytes} bytes, and the frame holds {frame.nbytes}")
     elif target.shape != frame.shape or target.dtype.numpy != frame.dtype.numpy:
         raise ParameterError(f"out is {_summary(target)}, and the frame holds {frame.dtype} {frame.shape}")
-    check_disjoint({"out": target}, inputs)
+    check_disjoint({"out": target}, {"blob": blob, "base": base or blob})
     note_write(target)
     return target
 

@@ -3,6 +3,7 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from hans.core.devices import DLPACK_CUDA
 from hans.core.dtypes import BY_NAME
 from hans.core.errors import ParameterError
 
@@ -25,6 +26,7 @@ cdef struct VersionedTensor:
 
 cdef enum:
     READ_ONLY_OR_COPIED = 3
+    LEGACY_DEFAULT_STREAM = 1  # which the driver also calls 0
 
 HOST_DEVICES = (1, 3, 11)  # plain memory, and memory pinned for CUDA or ROCm
 TYPE_NAMES = {
@@ -34,15 +36,16 @@ TYPE_NAMES = {
 }
 
 
-def describe_dlpack(exporter, name):
-    """Address, dtype, shape, byte strides, owner and writability. The capsule is the owner."""
+def describe_dlpack(exporter, name, stream):
+    """Address, dtype, shape, byte strides, owner, writability and location. The capsule is the owner."""
     cdef Tensor* tensor
     cdef VersionedTensor* versioned
+    options = {} if stream is None else {"stream": stream or LEGACY_DEFAULT_STREAM}
     try:
         try:
-            capsule = exporter.__dlpack__(max_version=(1, 1))
+            capsule = exporter.__dlpack__(max_version=(1, 1), **options)
         except TypeError:
-            capsule = exporter.__dlpack__()
+            capsule = exporter.__dlpack__(**options)
     except (BufferError, RuntimeError) as error:
         raise ParameterError(f"{name} cannot be exported through DLPack: {error}") from error
     writable = True
@@ -53,7 +56,8 @@ def describe_dlpack(exporter, name):
         tensor, writable = &versioned.tensor, not versioned.flags & READ_ONLY_OR_COPIED
     else:
         tensor = <Tensor*>PyCapsule_GetPointer(capsule, "dltensor")
-    if tensor.device_type not in HOST_DEVICES:
+    location = f"cuda:{tensor.device_id}" if tensor.device_type in DLPACK_CUDA else "cpu"
+    if location == "cpu" and tensor.device_type not in HOST_DEVICES:
         raise ParameterError(f"{name} is not in host memory (DLPack device type {tensor.device_type})")
     dtype = BY_NAME.get(TYPE_NAMES.get(tensor.type_code, "").format(tensor.bits))
     if dtype is None or dtype.itemsize * 8 != tensor.bits * tensor.lanes:
@@ -63,4 +67,4 @@ def describe_dlpack(exporter, name):
     for axis in reversed(range(tensor.rank)):
         strides[axis] = tensor.strides[axis] * dtype.itemsize if tensor.strides else step
         step *= shape[axis]
-    return <size_t>tensor.data + tensor.byte_offset, dtype, shape, tuple(strides), capsule, writable
+    return <size_t>tensor.data + tensor.byte_offset, dtype, shape, tuple(strides), capsule, writable, location

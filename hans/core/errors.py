@@ -28,6 +28,14 @@ class UnsupportedFormatError(HansError):
     """The data was not written by hans, or comes from a newer release."""
 
 
+class DeviceError(HansError, RuntimeError):
+    """A GPU was asked for, and it or its software is missing, or has failed."""
+
+
+class UnknownModeError(UnsupportedFormatError, CorruptDataError):
+    """A segment names a way of coding that does not exist. No checksum tells a newer one from damage."""
+
+
 class ForeignBufferError(MismatchError, CorruptDataError):
     """A buffer without a header is not the expected one. A mix-up and wholesale damage look alike."""
 

@@ -22,9 +22,11 @@ def torch_dtype(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
 
-def describe_torch(tensor: Any, name: str) -> tuple[int, DType, tuple[int, ...], tuple[int, ...], Any, bool]:
-    """Address, dtype, shape, byte strides, owner and writability."""
-    if not tensor.is_cpu:
+def describe_torch(
+    tensor: Any, name: str
+) -> tuple[int, DType, tuple[int, ...], tuple[int, ...], Any, bool, str]:
+    """Address, dtype, shape, byte strides, owner, writability and location."""
+    if not (tensor.is_cpu or tensor.is_cuda):
         raise ParameterError(f"{name} is on device {tensor.device}, not in host memory")
     if tensor.is_nested or tensor.is_quantized or str(tensor.layout) != "torch.strided":
         raise ParameterError(f"{name} is sparse, nested or quantized; pass its dense parts")
@@ -50,6 +52,7 @@ def describe_torch(tensor: Any, name: str) -> tuple[int, DType, tuple[int, ...],
         tuple(step * dtype.itemsize for step in strides),
         (tensor, storage),
         not is_lazy,
+        "cpu" if tensor.is_cpu else str(tensor.device),
     )
 
 

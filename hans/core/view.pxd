@@ -25,7 +25,9 @@ cdef class TensorView:
     cpdef bint overlaps(self, TensorView other) noexcept
 
 cpdef TensorView view_of(object tensor, str name)
+cpdef TensorView any_view_of(object tensor, str name, object stream)
 cpdef TensorView writable_view_of(object tensor, str name)
+cpdef TensorView check_writable(TensorView view, object tensor, str name)
 cdef Layout contiguous_layout(uint8_t* data, Py_ssize_t nbytes) noexcept nogil
 
 # The bytes in place if the tensor is contiguous, otherwise gathered into `scratch`.

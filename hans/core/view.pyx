@@ -21,7 +21,8 @@ cdef enum:
 cdef class TensorView:
     """Pointer, dtype, shape and byte strides, with the owner that keeps the memory alive.
 
-    `framework` is "np", "pt", or "bytes" for memory without a dtype of its own.
+    `framework` is "np", "pt", or "bytes" for memory without a dtype of its own. `location` is "cpu", or
+    "cuda:N" in a view from `any_view_of`, which must reach no CPU kernel.
     """
 
     def __dealloc__(self):
@@ -143,14 +144,23 @@ cdef TensorView checked_buffer_view(object owner, str name):
 
 cdef TensorView described_view(str framework, tuple description):
     cdef TensorView view = TensorView.__new__(TensorView)
-    address, dtype, shape, strides, view.owner, view.writable = description
+    address, dtype, shape, strides, view.owner, view.writable, location = description
     view.framework = framework
     view.describe(address, dtype, shape, strides)
+    view.location = location
     return view
 
 
 cpdef TensorView view_of(object tensor, str name):
-    """View an array, a torch tensor, a DLPack exporter or a buffer. `name` is used in errors."""
+    """View an array, a torch tensor, a DLPack exporter or a buffer, in host memory. `name` is used in errors."""
+    cdef TensorView view = any_view_of(tensor, name, None)
+    if view.location != "cpu":
+        raise ParameterError(f"{name} is on device {view.location}, not in host memory")
+    return view
+
+
+cpdef TensorView any_view_of(object tensor, str name, object stream):
+    """The same, or in a GPU's memory. A DLPack exporter makes its data ready on that CUDA `stream`."""
     if type(tensor) is bytes or type(tensor) is bytearray:
         return buffer_view(tensor, None)
     if isinstance(tensor, TensorView):
@@ -170,7 +180,7 @@ cpdef TensorView view_of(object tensor, str name):
             raise ParameterError(f"{name} is a masked array, whose mask would be lost: pass its parts")
         return buffer_view(np.asarray(tensor), from_numpy(tensor.dtype))
     if hasattr(tensor, "__dlpack__"):
-        return described_view("np", describe_dlpack(tensor, name))
+        return described_view("np", describe_dlpack(tensor, name, stream))
     if PyObject_CheckBuffer(tensor):
         return checked_buffer_view(tensor, name)
     raise ParameterError(
@@ -179,7 +189,10 @@ cpdef TensorView view_of(object tensor, str name):
 
 
 cpdef TensorView writable_view_of(object tensor, str name):
-    cdef TensorView view = view_of(tensor, name)
+    return check_writable(view_of(tensor, name), tensor, name)
+
+
+cpdef TensorView check_writable(TensorView view, object tensor, str name):
     cdef Layout* layout = &view.layout
     cdef Py_ssize_t covered = layout.run
     if not view.writable or isinstance(tensor, np.generic):

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from hans.codec.compressed_tensor import CompressedTensor
-from hans.core.dtypes import little_endian
+from hans.core.devices import parse_device
+from hans.core.dtypes import DType, little_endian
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
+from hans.cuda.opening import open_gpu
 from hans.files.base import open_model
 from hans.files.container import Container, missing_base
 from hans.files.contents import Tensor, row_major
 from hans.files.formats import detect
 from hans.files.formats.safetensors import LABELS
+from hans.files.gpu_reading import read_to_gpu
 from hans.files.slicing import gather, select
 from hans.files.sources import PathOrFile, open_source
 from hans.files.whole_files import open_base
@@ -28,7 +31,8 @@ class UnknownTensorError(ParameterError, KeyError):
 class safe_open:
     """A model file, compressed or plain, whose tensors are read on demand. Threads may share it.
 
-    `path` may also be a seekable binary file object. `max_output_size` caps each read.
+    `path` may also be a seekable binary file object. `max_output_size` caps each read. With a GPU as
+    `device`, tensors are decoded there, into CuPy arrays or torch tensors.
     """
 
     def __init__(
@@ -42,8 +46,10 @@ class safe_open:
         max_output_size: int | None = None,
     ) -> None:
         self._framework, self._max_output_size = check_framework(framework), max_output_size
-        if str(device) != "cpu":
-            raise ParameterError(f'device must be "cpu", not {device!r}')
+        self._device, self._threads = parse_device(device), threads
+        if self._device != "cpu":
+            with open_gpu(self._device, self._framework) as gpu:
+                self._device = gpu.name
         with ExitStack() as cleanup:
             file = cleanup.enter_context(open_source(path))
             self._source, contents = open_model(
@@ -90,7 +96,7 @@ class safe_open:
             frames = self._source.frames(tensor.offset, tensor.end)
             if frames:
                 return CompressedTensor._from_frames(tensor.dtype, tensor.shape, frames)
-        return CompressedTensor(self.get_tensor(name))
+        return CompressedTensor(self._read(tensor, ..., "cpu"))
 
     def close(self) -> None:
         self._is_open = False
@@ -106,17 +112,32 @@ class safe_open:
         if not self._is_open:
             raise ParameterError(f"{self._source.name} is closed")
 
-    def _read(self, tensor: Tensor, index: Any) -> Any:
+    def _read(self, tensor: Tensor, index: Any, device: str) -> Any:
         self._check_open()
         offset, shape, strides = select(tensor, index)
         check_output_size(int(np.prod(shape, dtype=object)) * tensor.dtype.itemsize, self._max_output_size)
-        dtype = little_endian(tensor.dtype) if self._framework == "pt" else tensor.dtype
-        result = empty(shape, dtype, self._framework)
+        if device == "cpu":
+            return self._read_on_host(tensor.dtype, offset, shape, strides, self._framework)
+        with open_gpu(device, self._framework) as gpu:
+            result = gpu.empty(shape, little_endian(tensor.dtype))
+            view = gpu.view(result, "result")
+            if strides == row_major(shape, tensor.dtype.itemsize) and not tensor.dtype.big_endian:
+                read_to_gpu(gpu, self._source, offset, view.nbytes, view.address, self._threads)
+            else:
+                data = self._read_on_host(tensor.dtype, offset, shape, strides, "np")
+                gpu.upload(data.astype(view.dtype.numpy, copy=False), view.address)
+        return result
+
+    def _read_on_host(
+        self, stored: DType, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], framework: str
+    ) -> Any:
+        dtype = little_endian(stored) if framework == "pt" else stored
+        result = empty(shape, dtype, framework)
         view = view_of(result, "result")
         if view.nbytes:
             view.advise_huge_pages()
             gather(self._source, offset, strides, np.asarray(view))
-            if dtype is not tensor.dtype:
+            if dtype is not stored:
                 np.asarray(view).reshape(-1).view(f"u{dtype.width}").byteswap(inplace=True)
         return result
 
@@ -136,7 +157,7 @@ class TensorSlice:
         return tensor.declared[0] if tensor.declared else LABELS.get(tensor.dtype, tensor.dtype.name)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._reader._read(self._tensor, index)
+        return self._reader._read(self._tensor, index, self._reader._device)
 
 
 def load_file(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hans
-from hans.codec._hans_encode import fit_counts
+from hans.codec._pdf import pdf_from_counts
 from tests.helpers import BF16, assert_same, entropy_bytes, noise, run_python, weights
 
 DTYPES = [BF16, np.dtype(np.float16), np.dtype(np.float32)]
@@ -58,8 +58,8 @@ def test_statistic_decides_whether_the_pdf_is_written():
 
 def test_counts_are_scaled_only_where_they_would_overflow():
     limit = 2**31 - 1
-    assert fit_counts([limit, 1, 0], limit) == [limit, 1, 0]
-    assert fit_counts([3 * limit, 3000, 1, 0], limit) == [limit, 1000, 1, 0]
+    for counts, pdf in (([limit, 1, 0, 0], [limit, 1, 0, 0]), ([3 * limit, 3000, 1, 0], [limit, 1000, 1, 0])):
+        assert np.frombuffer(pdf_from_counts(counts * 64), np.int32).tolist() == pdf * 64
 
 
 @dtypes

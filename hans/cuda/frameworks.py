@@ -1,0 +1,51 @@
+"""Device memory and the current stream come from the caller's array library, so hans holds none itself."""
+
+from typing import Any
+
+from hans.core.dtypes import DType
+from hans.core.errors import DeviceError, ParameterError
+from hans.core.torch_tensors import import_torch, torch_dtype
+
+
+class Torch:
+    def __init__(self) -> None:
+        self._torch = import_torch()
+        if not self._torch.cuda.is_available():
+            raise DeviceError(f"torch {self._torch.__version__} sees no GPU: it may be a build without CUDA")
+
+    def current_device(self) -> int:
+        return int(self._torch.cuda.current_device())
+
+    def current_stream(self, device: int) -> int:
+        return int(self._torch.cuda.current_stream(device).cuda_stream)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+        return self._torch.empty(shape, dtype=torch_dtype(dtype), device=f"cuda:{device}")
+
+
+class CuPy:
+    def __init__(self) -> None:
+        try:
+            import cupy
+        except ImportError as error:
+            raise DeviceError(
+                'arrays on a GPU come from CuPy, which is not installed; framework="pt" takes them from torch'
+            ) from error
+        self._cupy = cupy
+
+    def current_device(self) -> int:
+        return int(self._cupy.cuda.Device().id)
+
+    def current_stream(self, device: int) -> int:
+        with self._cupy.cuda.Device(device):
+            return int(self._cupy.cuda.get_current_stream().ptr)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+        try:
+            with self._cupy.cuda.Device(device):
+                return self._cupy.empty(shape, dtype.numpy)
+        except (TypeError, ValueError) as error:
+            raise ParameterError(f'CuPy has no dtype {dtype}: use framework="pt"') from error
+
+
+Framework = Torch | CuPy

@@ -1,0 +1,71 @@
+"""HansDecode on a GPU. The CPU's own code checks the header and finds the segments."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hans.codec._operator_header import MAX_HEADER, Header, probe_host
+from hans.codec._slots import segment_count, segment_values
+from hans.codec.operator_calls import check_decode, check_header
+from hans.core.dtypes import DType
+from hans.core.errors import CorruptDataError
+from hans.core.results import check_disjoint, check_output_size, note_write
+from hans.core.view import TensorView
+from hans.cuda.gpu import Gpu
+from hans.cuda.probing import probe
+from hans.cuda.structures import ALIGNMENT, WARPS, Status
+
+
+def decode_on_gpu(
+    gpu: Gpu,
+    given: dict[str, Any],
+    pdf: Any,
+    reshuff: Any,
+    out: Any,
+    max_output_size: int | None,
+    allocate: Callable[[tuple[int, ...], DType], Any],
+) -> Any:
+    """`given` has mantissa, fixed and var. `allocate` makes the result if `out` is None."""
+    buffers = {name: gpu.view(buffer, name) for name, buffer in given.items()}
+    mantissa, fixed, var = buffers.values()
+    header = Header(gpu.read(fixed, 0, MAX_HEADER))
+    check_output_size(header.nbytes, max_output_size)
+    header.check_buffers(mantissa, fixed, var, partial(_probe, gpu))
+    out = allocate(header.shape, header.dtype) if out is None else out
+    target = gpu.writable_view(out, "out")
+    check_header(header, target, reshuff)
+    check_decode(buffers, None if pdf is None else gpu.view(pdf, "pdf"), reshuff, target)
+    check_disjoint({"out": target}, buffers)
+    places = header.locate(partial(gpu.read, fixed), partial(gpu.read, var))
+    note_write(target)
+
+    n, width = target.size, target.dtype.itemsize
+    count, (fixed_used, var_used) = segment_count(n, width), header.used
+    statuses = gpu.scratch(4 * count)
+    sources = (
+        gpu.readable(mantissa, mantissa.nbytes, ALIGNMENT),
+        gpu.readable(fixed, fixed_used),
+        gpu.readable(var, var_used),
+        gpu.upload(places),
+    )
+    with gpu.writing(target, target.nbytes, ALIGNMENT) as words:
+        gpu.launch(
+            "hans_decode", -(-count // WARPS), *sources, n, width, segment_values(n, width), words, statuses
+        )
+        _raise_for(gpu.download(statuses, count, np.uint32))
+    return out
+
+
+def _probe(gpu: Gpu, view: TensorView, size: int) -> bytes:
+    return probe_host(view, size) if view.location == "cpu" else probe(gpu, gpu.readable(view, size), size)
+
+
+def _raise_for(statuses: np.ndarray[Any, Any]) -> None:
+    if statuses.any():
+        first = int(np.flatnonzero(statuses)[0])
+        fault = "fails its checksum" if statuses[first] == Status.WRONG_CHECKSUM else "is malformed"
+        raise CorruptDataError(
+            f"mantissa, fixed or var is damaged: segment {first + 1} of {len(statuses)} {fault}"
+        )

@@ -1,0 +1,27 @@
+"""The way in: finds a GPU, and on first use compiles the kernels and tests them."""
+
+import threading
+from contextlib import AbstractContextManager
+
+from hans.cuda.driver import Device, device_count
+from hans.cuda.frameworks import CuPy, Torch
+from hans.cuda.gpu import Gpu
+from hans.cuda.self_test import self_test
+
+_lock = threading.Lock()
+_tested: dict[int, Device] = {}
+
+
+def open_gpu(device: str, framework: str) -> AbstractContextManager[Gpu]:
+    """`device` is "cuda:N" or "cuda". `framework` is "pt", or "np", which on a GPU means CuPy."""
+    device_count()  # a missing driver is a better explanation than the framework's
+    arrays = Torch() if framework == "pt" else CuPy()
+    index = arrays.current_device() if device == "cuda" else int(device.removeprefix("cuda:"))
+    if index not in _tested:
+        with _lock:
+            if index not in _tested:
+                candidate = Device(index)
+                with Gpu(candidate, arrays).scope() as gpu:
+                    self_test(gpu)
+                _tested[index] = candidate
+    return Gpu(_tested[index], arrays).scope()

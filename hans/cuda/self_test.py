@@ -1,0 +1,64 @@
+"""Runs every kernel against the CPU's codec, before a GPU is trusted with anyone's data."""
+
+from typing import Any
+
+import numpy as np
+
+from hans.codec._frame_decoder import Frame
+from hans.codec._frame_encoder import encode_frame
+from hans.codec.operator_calls import encode_bound, name_buffers, prepare_encode
+from hans.core.dtypes import BFLOAT16, UINT8
+from hans.core.errors import DeviceError, HansError
+from hans.core.view import view_of
+from hans.cuda.frames import Part, decode_parts
+from hans.cuda.gpu import Array, Gpu
+from hans.cuda.hans_decode import decode_on_gpu
+from hans.cuda.hans_encode import encode_on_gpu
+
+SHAPE = 136, 248  # just above the operator's least size, and ragged for 128 lanes
+
+
+def self_test(gpu: Gpu) -> None:
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, 0.02, SHAPE).astype(np.float32)
+    scaled = np.ldexp(weights, rng.integers(-4, 4, (SHAPE[0], 1))) + np.linspace(
+        -0.1, 0.1, SHAPE[1], dtype="f4"
+    )
+    checks = {
+        "the narrow coder": lambda: _operator_agrees(gpu, weights),
+        "the wide coder": lambda: _operator_agrees(gpu, scaled.astype(np.float16)),
+        "a fast frame": lambda: _frame_decodes(gpu, np.maximum(weights, 0), thorough=False),
+        "a small frame": lambda: _frame_decodes(gpu, scaled.astype(BFLOAT16.numpy), thorough=True),
+    }
+    for name, check in checks.items():
+        message = f"{gpu.name} failed hans's self-test, so it will not be used: {name} differs from the CPU's"
+        try:
+            with gpu.scope():
+                agrees = check()
+        except HansError as error:
+            raise DeviceError(f"{message} ({error})") from error
+        if not agrees:
+            raise DeviceError(message)
+
+
+def _operator_agrees(gpu: Gpu, x: Array) -> bool:
+    sizes = x.nbytes - x.size, 4096, encode_bound(x.size)
+    pdf, expected = np.zeros(256, np.int32), [np.zeros(size, np.uint8) for size in sizes]
+    prepare_encode(x, pdf, True, False, *expected, threads=1).run()
+    buffers: list[Any] = [gpu.empty((size,), UINT8) for size in sizes]
+    views = [gpu.view(buffer, "a buffer") for buffer in buffers]
+    gpu.write(views[2], bytes(sizes[2]))
+    counted, restored = np.zeros_like(pdf), np.zeros_like(x)
+    with gpu.scope():
+        encode_on_gpu(gpu, x, counted, None, True, False, buffers)
+        decode_on_gpu(gpu, name_buffers(*buffers), None, None, restored, None, gpu.empty)
+    found = [counted.tobytes(), restored.tobytes(), *(gpu.read(view, 0, view.nbytes) for view in views)]
+    return found == [array.tobytes() for array in (pdf, x, *expected)]
+
+
+def _frame_decodes(gpu: Gpu, x: Array, *, thorough: bool) -> bool:
+    source = view_of(x, "x")
+    data = view_of(encode_frame(source, source.dtype, source.shape, thorough, None, 1), "the frame")
+    address = gpu.scratch(x.nbytes)
+    on_cpu = decode_parts(gpu, [Part.whole(Frame(data, "the frame"), data, address)], 1)
+    return not on_cpu and gpu.download(address, x.nbytes).tobytes() == x.tobytes()

@@ -1,0 +1,47 @@
+"""Makes the CPU build of torch call a tensor a CUDA tensor when its memory is the emulated GPU's."""
+
+import math
+
+import torch
+
+from tests.cuda.emulator.memory import DEVICE, PINNED, Stream, allocate, driver
+
+plain_empty = torch.empty
+
+
+def kind_of(tensor):
+    return driver.emulator_kind(tensor.untyped_storage().data_ptr())
+
+
+def empty(*shape, dtype=None, device=None, pin_memory=False, **options):
+    if not pin_memory and not str(device).startswith("cuda"):
+        return plain_empty(*shape, dtype=dtype, device=device, **options)
+    like = plain_empty(*shape, dtype=dtype, device="meta")
+    memory = allocate(math.prod(like.shape) * like.itemsize, PINNED if pin_memory else DEVICE)
+    storage = torch.from_numpy(memory).untyped_storage()
+    return plain_empty(0, dtype=like.dtype).set_(storage, 0, like.shape, like.stride())
+
+
+def cuda(tensor):
+    source, target = tensor.detach().contiguous(), empty(tensor.shape, dtype=tensor.dtype, device="cuda")
+    Stream.current().copy(target.data_ptr(), source.data_ptr(), source.nbytes, source, target)
+    return target
+
+
+def cpu(tensor):
+    Stream.current().synchronize()
+    return tensor.clone() if tensor.is_cuda else tensor
+
+
+def install():
+    torch.empty = empty
+    torch.Tensor.cuda, torch.Tensor.cpu = cuda, cpu
+    torch.Tensor.is_cuda = property(lambda tensor: kind_of(tensor) == DEVICE)
+    torch.Tensor.is_cpu = property(lambda tensor: not tensor.is_cuda)
+    torch.Tensor.device = property(lambda tensor: torch.device("cuda:0" if tensor.is_cuda else "cpu"))
+    torch.Tensor.is_pinned = lambda tensor: kind_of(tensor) == PINNED
+    torch.cuda.is_available = lambda: True
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.Stream, torch.cuda.current_stream = Stream, Stream.current
+    torch.cuda.stream = lambda stream: stream
+    torch.cuda.synchronize = lambda: Stream.current().synchronize()

@@ -1,0 +1,58 @@
+"""Memory and streams of the emulated GPU, for the stand-ins of torch and CuPy."""
+
+import contextlib
+import ctypes
+import itertools
+import threading
+import weakref
+
+import numpy as np
+
+DEVICE, PINNED = 1, 2
+
+driver = ctypes.CDLL("libcuda.so.1")
+driver.emulator_allocate.restype = driver.emulator_bytes_copied.restype = ctypes.c_uint64
+driver.emulator_allocate.argtypes = [ctypes.c_uint64, ctypes.c_int]
+driver.emulator_copy.argtypes = [ctypes.c_uint64] * 4
+for function in (driver.emulator_free, driver.emulator_kind, driver.emulator_synchronize):
+    function.argtypes = [ctypes.c_uint64]
+
+
+def allocate(size, kind):
+    """At least one byte, so that every array has an address of its kind."""
+    address = driver.emulator_allocate(max(size, 1), kind)
+    buffer = (ctypes.c_uint8 * max(size, 1)).from_address(address)
+    weakref.finalize(buffer, driver.emulator_free, address).atexit = False
+    return np.frombuffer(buffer, np.uint8)
+
+
+class Stream(contextlib.AbstractContextManager):
+    _handles = itertools.count()
+    _current = threading.local()
+
+    def __init__(self, non_blocking=True):
+        self.ptr = self.cuda_stream = 16 * next(self._handles)
+        self._in_use = []
+
+    @classmethod
+    def current(cls, device=None):
+        return getattr(cls._current, "stream", None) or DEFAULT_STREAM
+
+    def __enter__(self):
+        self._outer, Stream._current.stream = Stream.current(), self
+        return self
+
+    def __exit__(self, *_):
+        Stream._current.stream = self._outer
+
+    def copy(self, to, source, size, *owners):
+        self._in_use.append(owners)
+        driver.emulator_copy(to, source, size, self.ptr)
+
+    def synchronize(self):
+        finished = len(self._in_use)
+        driver.emulator_synchronize(self.ptr)
+        del self._in_use[:finished]
+
+
+DEFAULT_STREAM = Stream()
