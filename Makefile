@@ -3,7 +3,7 @@ PYTHON ?= python3
 SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 DEV := .venv/bin
 
-.PHONY: demo test lint test-cross test-sanitized test-install bench clean
+.PHONY: demo test lint test-cross test-sanitized test-install test-emulated gpu-check bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.demo
@@ -26,6 +26,13 @@ test-sanitized: .venv/ready
 
 test-install: .venv/ready
 	tests/platforms/install.sh $(DEV)/python
+
+test-emulated: .venv/ready
+	tests/platforms/emulated.sh $(DEV)/python
+
+# In the caller's own environment, which has torch with CUDA. It needs no network.
+gpu-check:
+	tests/platforms/gpu.sh $(PYTHON)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.tensors

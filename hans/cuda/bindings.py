@@ -11,7 +11,7 @@ INSTALL = 'install the "cuda" extra of hans-codec'
 
 @cache
 def library(name: str) -> Any:
-    """ "driver" or "nvrtc"."""
+    """The module for "driver" or for "nvrtc"."""
     try:
         return importlib.import_module(f"cuda.bindings.{name}")
     except ImportError as error:

@@ -8,8 +8,7 @@ import numpy as np
 from hans.core.errors import DeviceError
 from hans.cuda.bindings import checked, library
 from hans.cuda.compiler import compile_kernels
-
-THREADS = 128  # in a block of every kernel
+from hans.cuda.kernel_facts import THREADS
 
 
 @cache

@@ -9,9 +9,8 @@ import numpy as np
 from hans.codec._frame_decoder import Frame
 from hans.core.view import TensorView, view_of
 from hans.cuda.gpu import Array, Gpu
-from hans.cuda.structures import Status
+from hans.cuda.kernel_facts import FRAME_WARPS, Status
 
-FRAME_WARPS = 2  # segments for a block
 MAX_BATCH = 512  # segments; bounds the scratch memory
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from hans.core.devices import device_of
 from hans.core.dtypes import UINT8, DType
 from hans.core.view import TensorView, any_view_of, check_writable, view_of
-from hans.cuda.driver import THREADS, Device
+from hans.cuda.driver import Device
 from hans.cuda.frameworks import Framework
+from hans.cuda.kernel_facts import THREADS
 
 MAX_BLOCKS = 4096  # of a kernel whose threads stride over their work
 RUN_PART = 64 << 10  # bytes of a run for one block

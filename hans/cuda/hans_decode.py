@@ -14,8 +14,8 @@ from hans.core.errors import CorruptDataError
 from hans.core.results import check_disjoint, check_output_size, note_write
 from hans.core.view import TensorView
 from hans.cuda.gpu import Gpu
+from hans.cuda.kernel_facts import ALIGNMENT, WARPS, Status
 from hans.cuda.probing import probe
-from hans.cuda.structures import ALIGNMENT, WARPS, Status
 
 
 def decode_on_gpu(

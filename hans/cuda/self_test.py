@@ -1,5 +1,6 @@
 """Runs every kernel against the CPU's codec, before a GPU is trusted with anyone's data."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def self_test(gpu: Gpu) -> None:
     scaled = np.ldexp(weights, rng.integers(-4, 4, (SHAPE[0], 1))) + np.linspace(
         -0.1, 0.1, SHAPE[1], dtype="f4"
     )
-    checks = {
+    checks: dict[str, Callable[[], bool]] = {
         "the narrow coder": lambda: _operator_agrees(gpu, weights),
         "the wide coder": lambda: _operator_agrees(gpu, scaled.astype(np.float16)),
         "a fast frame": lambda: _frame_decodes(gpu, np.maximum(weights, 0), thorough=False),

@@ -1,6 +1,7 @@
 """encode and decode on a GPU, against the CPU's bytes."""
 
 import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 import hans
+from hans.codec._slots import segment_values
 from tests.codec.samples import bell, with_outliers
 from tests.cuda.arrays import pinned
 from tests.cuda.weights import real_weights
@@ -41,6 +43,14 @@ def test_real_weights(pt):
 @pytest.mark.parametrize("n", [N, N + 64, N + 1024 - 64, 2**17 + 64, 5 * 2**17 - 192])
 def test_ragged_tails(pt, dtype, n):
     agrees(pt, bell(n).astype(dtype))
+
+
+@pytest.mark.skipif("HANS_TEST_EMULATED" in os.environ, reason="too large to emulate")
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+@pytest.mark.parametrize(("n", "last"), [(133956160, 576), (130027840, 4416), (125051968, 9280)])
+def test_large_tensors_whose_last_segment_has_fewer_lanes(pt, dtype, n, last):
+    assert n % segment_values(n, 2) == last
+    agrees(pt, np.resize(bell(100_003).astype(dtype), n))
 
 
 def test_inputs_that_do_not_shrink_or_hardly_vary(pt):

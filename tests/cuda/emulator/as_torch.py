@@ -41,6 +41,7 @@ def install():
     torch.Tensor.device = property(lambda tensor: torch.device("cuda:0" if tensor.is_cuda else "cpu"))
     torch.Tensor.is_pinned = lambda tensor: kind_of(tensor) == PINNED
     torch.cuda.is_available = lambda: True
+    torch.cuda.get_device_name = lambda: "Emulated"
     torch.cuda.current_device = lambda: 0
     torch.cuda.Stream, torch.cuda.current_stream = Stream, Stream.current
     torch.cuda.stream = lambda stream: stream
