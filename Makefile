@@ -16,6 +16,7 @@ lint: .venv/ready
 	$(DEV)/ruff format --check .
 	PATH="$(DEV):$$PATH" cython-lint $(filter %.pyx %.pxd,$(SOURCES))
 	$(DEV)/mypy
+	tests/platforms/imports.sh $(DEV)/lint-imports
 
 # The instruction set that this machine lacks, under qemu. Needs Debian or Ubuntu.
 test-cross: .venv/ready

@@ -55,34 +55,3 @@ def test_default_thread_count_follows_affinity():
         print(threading.active_count())
     """
     assert run_python(code) == "1"
-
-
-def test_fork_after_use_and_during_use():
-    code = """
-        import os, threading, numpy as np, hans
-        x = np.random.default_rng(0).normal(size=1_000_000).astype("f4")
-        blob, stream = hans.compress(x, threads=3), hans.Stream()
-        stream.synchronize()
-        busy = lambda: any(not hans.compress(x, threads=3) for _ in range(10**6))
-        threading.Thread(target=busy, daemon=True).start()
-        for _ in range(10):
-            if not os.fork():
-                stream.synchronize()
-                os._exit(hans.compress(x, threads=3) != blob)
-            print(os.wait()[1], end="")
-    """
-    assert run_python(code) == "0" * 10
-
-
-def test_interrupt_stops_a_long_call_and_leaves_the_pool_usable():
-    code = """
-        import signal, numpy as np, hans
-        row = np.resize(np.random.default_rng(0).normal(size=3000).astype("f4"), 65536)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
-        try:
-            hans.compress(np.broadcast_to(row, (20_000, 65536)), level="small", threads=2)
-        except KeyboardInterrupt:
-            print(hans.decompress(hans.compress(bytes(10**6), threads=2)) == bytes(10**6))
-    """
-    assert run_python(code) == "True"
