@@ -10,8 +10,9 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from hans.core.errors import ParameterError
 from hans.core.pool import thread_count
+from hans.core.stream import Stream
+from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPacker
 from hans.integrations.torch.activations.hooks import Hooks
-from hans.integrations.torch.activations.saved_storage import Settings
 from hans.integrations.torch.activations.stats import ActivationStats
 
 
@@ -30,7 +31,10 @@ def compress_activations(
     """
     thread_count(threads, 1)  # refuses a bad value now, not in mid-step
     folder = _offload_folder(offload, offload_all)
-    hooks = Hooks(Settings(folder, keep_fixed=folder is not None and not offload_all, threads=threads))
+    if folder is None:
+        hooks = Hooks(MemoryPacker(threads), None)
+    else:
+        hooks = Hooks(FilePacker(folder, not offload_all, threads), Stream())
     try:
         with (
             register_module_forward_pre_hook(hooks.before_module),

@@ -7,10 +7,10 @@ from collections import deque
 
 import torch
 
-from hans.core.dtypes import BY_NAME
 from hans.core.stream import Stream
+from hans.integrations.torch.activations.packer import Packer
 from hans.integrations.torch.activations.parameters import ParameterStorages, has_plain_storage
-from hans.integrations.torch.activations.saved_storage import SavedStorage, Settings
+from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.saved_tensor import KeptTensor, StorageView
 from hans.integrations.torch.activations.scheduler import Scheduler
 from hans.integrations.torch.activations.sites import SiteFinder
@@ -21,11 +21,11 @@ PREFETCH = 3  # storages
 
 
 class Hooks:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, packer: Packer, stream: Stream | None) -> None:
         self.stats = ActivationStats()
-        self._settings = settings
+        self._packer = packer
         self._thread = threading.get_ident()
-        self._scheduler = Scheduler(None if settings.folder is None else Stream())
+        self._scheduler = Scheduler(packer, stream)
         self._parameters = ParameterStorages()
         self._sites = SiteFinder()
         self._by_identity: weakref.WeakValueDictionary[int, SavedStorage] = weakref.WeakValueDictionary()
@@ -50,8 +50,13 @@ class Hooks:
         original = tensor.untyped_storage()
         storage = self._by_identity.get(id(original))
         if storage is None or storage.original is not original:
-            storage = self._by_identity[id(original)] = SavedStorage(original, self._settings, self.stats)
-        if storage.nbytes < MIN_BYTES or not _is_compressible(tensor):
+            storage = self._by_identity[id(original)] = SavedStorage(original, self.stats)
+        if (
+            storage.nbytes < MIN_BYTES
+            or tensor.is_conj()
+            or tensor.is_neg()
+            or not self._packer.accepts(tensor)
+        ):
             return KeptTensor(tensor, storage)
         if storage not in self._compressible:
             self._compressible.add(storage)
@@ -74,7 +79,8 @@ class Hooks:
     def finish(self) -> None:
         self._is_saving = False
         self._scheduler.compress_rest()
-        self._scheduler.settle()
+        self._scheduler.wait()
+        self._packer.finish()
 
     def abandon(self) -> None:
         """Removes the files now, as the traceback may keep the graph alive for long."""
@@ -82,13 +88,8 @@ class Hooks:
         with contextlib.suppress(Exception):  # the error that ended the block is the one to report
             self._scheduler.wait()
         for storage in self._compressible:
-            storage.remove_file()
+            storage.discard()
 
     def _is_ours(self) -> bool:
         """Module hooks are global, while autograd's belong to one thread."""
         return not torch.compiler.is_compiling() and threading.get_ident() == self._thread
-
-
-def _is_compressible(tensor: torch.Tensor) -> bool:
-    is_known = str(tensor.dtype).removeprefix("torch.") in BY_NAME
-    return tensor.is_cpu and is_known and not (tensor.is_conj() or tensor.is_neg())

@@ -7,12 +7,15 @@ import torch
 
 
 def has_plain_storage(tensor: torch.Tensor) -> bool:
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and not (tensor.is_nested or tensor.is_quantized or tensor.is_meta or tensor._is_zerotensor())
-        and torch._C._has_storage(tensor)
-    )
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        return False
+    if tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+        return False
+    try:
+        storage = tensor.untyped_storage()
+        return storage.data_ptr() != 0 or storage.nbytes() == 0
+    except RuntimeError:  # torch's internal wrappers and zero tensors have no memory
+        return False
 
 
 class ParameterStorages:

@@ -14,14 +14,13 @@ from typing import NamedTuple
 import torch
 
 from hans.core.stream import Stream
-from hans.integrations.torch.activations.heap import HeapTrimmer
+from hans.integrations.torch.activations.packer import Packer
 from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.sites import Site
 
 MAX_CHECKS = 32  # for each save, so that many long-lived tensors do not make a step quadratic
 MAX_QUEUED_BYTES = 64 << 20  # a slow disk makes the forward pass wait, instead of filling memory
-NO_BACKWARD_PASS = -1
-MAX_RESTORED = 8  # storages held decompressed, for another view or as a prefetch
+MAX_COPIES = 8  # storages held decompressed, for another view or as a prefetch
 
 
 class _Waiting(NamedTuple):
@@ -29,22 +28,19 @@ class _Waiting(NamedTuple):
     site: Site
     dtype: torch.dtype
 
-    def compress(self, heap: HeapTrimmer) -> None:
+    def compress(self, packer: Packer) -> None:
         if (storage := self.storage()) is not None:
-            storage.compress(self.site, self.dtype)
-            heap.note_freed(storage.nbytes if storage.original is None else 0)
+            storage.compress(packer, self.site, self.dtype)
 
 
 class Scheduler:
     """Without a stream, all work is done in the caller's thread and nothing is prefetched."""
 
-    def __init__(self, stream: Stream | None) -> None:
-        self._stream = stream
-        self._heap = HeapTrimmer()
+    def __init__(self, packer: Packer, stream: Stream | None) -> None:
+        self._packer, self._stream = packer, stream
         self._waiting: deque[_Waiting] = deque()
         self._queued: deque[int] = deque()
-        self._restored: list[weakref.ref[SavedStorage]] = []
-        self._backward_pass = NO_BACKWARD_PASS
+        self._with_copies: list[weakref.ref[SavedStorage]] = []
 
     def add(self, storage: SavedStorage, site: Site, dtype: torch.dtype) -> None:
         self._waiting.appendleft(_Waiting(weakref.ref(storage), site, dtype))
@@ -67,10 +63,6 @@ class Scheduler:
             if storage is not None and (2 * storage.viewed_bytes > storage.nbytes or not storage.is_in_use()):
                 self._start(waiting, storage.nbytes)
 
-    def settle(self) -> None:
-        self.wait()
-        self._heap.trim()
-
     def wait(self) -> None:
         if self._stream is not None:
             try:
@@ -79,41 +71,32 @@ class Scheduler:
                 self._queued.clear()
 
     def note_read(self, storage: SavedStorage, upcoming: Iterable[weakref.ref[SavedStorage]]) -> None:
-        self._keep_restored(storage)
+        if storage.holds_copy:
+            self._limit_copies(storage)
         if self._stream is None:
             return
-        self._wait_after_backward()
         for reference in upcoming:
-            if (other := reference()) is not None and other is not storage and other.want():
-                self._keep_restored(other)
-                self._stream._enqueue(partial(_prefetch, reference))
-
-    def _wait_after_backward(self) -> None:
-        """A prefetch still running would keep its storage, and so its file, beyond the backward pass."""
-        current = torch._C._current_graph_task_id()
-        if current not in (NO_BACKWARD_PASS, self._backward_pass):
-            self._backward_pass = current
-            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
+            other = reference()
+            if other is not None and other is not storage and (prefetch := other.plan_prefetch()):
+                self._limit_copies(other)
+                self._stream._enqueue(prefetch)
 
     def _start(self, waiting: _Waiting, nbytes: int) -> None:
         if self._stream is None:
-            waiting.compress(self._heap)
+            waiting.compress(self._packer)
             return
         if sum(self._queued.copy()) > MAX_QUEUED_BYTES:
             self.wait()
         queued = self._queued
         queued.append(nbytes)
-        self._stream._enqueue(partial(waiting.compress, self._heap))
+        self._stream._enqueue(partial(waiting.compress, self._packer))
         self._stream._enqueue(queued.popleft)
 
-    def _keep_restored(self, newest: SavedStorage) -> None:
-        others = [storage for reference in self._restored if (storage := reference()) not in (None, newest)]
-        held = [storage for storage in (*others, newest) if storage is not None and storage.holds_restored]
-        for storage in held[:-MAX_RESTORED]:
-            storage.forget_restored()
-        self._restored = [weakref.ref(storage) for storage in held[-MAX_RESTORED:]]
-
-
-def _prefetch(reference: weakref.ref[SavedStorage]) -> None:
-    if (storage := reference()) is not None:
-        storage.prefetch()
+    def _limit_copies(self, newest: SavedStorage) -> None:
+        others = [
+            storage for reference in self._with_copies if (storage := reference()) not in (None, newest)
+        ]
+        held = [storage for storage in (*others, newest) if storage is not None and storage.holds_copy]
+        for storage in held[:-MAX_COPIES]:
+            storage.forget_copy()
+        self._with_copies = [weakref.ref(storage) for storage in held[-MAX_COPIES:]]

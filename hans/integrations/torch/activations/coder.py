@@ -1,0 +1,82 @@
+"""Runs the two codecs on a flat tensor in host memory, without allocating for each call."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from hans.codec._frame_decoder import Frame
+from hans.codec._frame_encoder import encode_frame, frame_bound
+from hans.codec._slots import MAX_HEADER, Header
+from hans.codec.operator_calls import encode_bound, prepare_decode, prepare_encode, view_buffers
+from hans.core.cpus import available_cpus
+from hans.core.torch_tensors import torch_dtype
+from hans.core.view import view_of
+from hans.integrations.torch.activations.openmp import call_while_team_sleeps
+from hans.integrations.torch.activations.work_buffers import Bytes, WorkBuffers
+
+Parts = dict[str, Bytes]  # either "frame", or HansEncode's "mantissa", "fixed" and "var"
+Result = TypeVar("Result")
+
+MIN_SHARED_BYTES = 512 << 10  # below this, changing threads takes longer than coding alone
+
+
+def size_of(parts: Parts) -> int:
+    return sum(part.nbytes for part in parts.values())
+
+
+class Coder:
+    """Results lie in work buffers. `caps_fixed` allows fixed four bits an element, and var takes the rest."""
+
+    def __init__(
+        self, threads: int | None, *, caps_fixed: bool = False, is_between_operators: bool = False
+    ) -> None:
+        self.buffers, self.caps_fixed = WorkBuffers(), caps_fixed
+        cpus, team = available_cpus(), torch.get_num_threads()
+        self._threads = cpus if threads is None else threads
+        self._needs_teams_cpus = (
+            is_between_operators and min(self._threads, team) > 1 and self._threads + team - 1 > cpus
+        )
+
+    def encode_frame(self, flat: torch.Tensor) -> Parts:
+        source = view_of(flat, "the storage")
+        room = self.buffers.borrow(frame_bound(flat.nbytes) + MAX_HEADER)
+        encode = partial(
+            encode_frame, source, source.dtype, source.shape, False, None, into=view_of(room, "room")
+        )
+        return {"frame": room[: self._run(encode, flat.nbytes)]}
+
+    def encode_operator(self, flat: torch.Tensor, pdf: Any, recount: bool) -> Parts:
+        count, nbytes = flat.numel(), flat.nbytes
+        fixed_start = nbytes - count
+        room = self.buffers.borrow(fixed_start + encode_bound(count) + flat.itemsize)
+        var_start = fixed_start + count // 2 if self.caps_fixed else room.size
+        mantissa, fixed, var = room[:fixed_start], room[fixed_start:var_start], room[var_start:]
+
+        def encode(threads: int) -> Any:
+            return prepare_encode(flat, pdf, recount, True, mantissa, fixed, var, threads=threads).run()
+
+        fixed_used, var_used = self._run(encode, nbytes)
+        return {"mantissa": mantissa, "fixed": fixed[:fixed_used], "var": var[:var_used]}
+
+    def decode(self, parts: Parts, nbytes: int) -> torch.UntypedStorage:
+        room = self.buffers.borrow(nbytes)
+        flat = torch.from_numpy(room)
+        if "frame" in parts:
+            source, target = view_of(parts["frame"], "the frame"), view_of(room, "room")
+            frame = Frame(source, "the frame")
+            self._run(partial(frame.decode, source, 0, 0, target, None), nbytes)
+        else:
+            buffers = view_buffers(**parts)
+            out = flat.view(torch_dtype(Header(buffers["fixed"]).dtype))
+            self._run(lambda threads: prepare_decode(buffers, None, None, out, threads=threads).run(), nbytes)
+        return flat.untyped_storage()
+
+    def _run(self, code: Callable[[int], Result], nbytes: int) -> Result:
+        """`code` takes a number of threads."""
+        if not self._needs_teams_cpus:
+            return code(self._threads)
+        if nbytes < MIN_SHARED_BYTES:
+            return code(1)
+        return call_while_team_sleeps(partial(code, self._threads))

@@ -1,0 +1,35 @@
+"""The interface between the autograd side and whatever packs and unpacks one storage."""
+
+from typing import Protocol
+
+import torch
+
+from hans.integrations.torch.activations.sites import Site
+
+
+class Packed(Protocol):
+    """One storage in its compressed form."""
+
+    resident_bytes: int
+    offloaded_bytes: int
+
+    def replace_original(self) -> None:
+        """Called once, right after the graph has let go of the original, whose memory may now be free."""
+
+    def unpack(self) -> torch.UntypedStorage:
+        """A new copy of the original. May be called many times, on any thread."""
+
+    def discard(self) -> None:
+        """Removes whatever lies outside the process."""
+
+
+class Packer(Protocol):
+    """Serves one `with` block."""
+
+    def accepts(self, tensor: torch.Tensor) -> bool: ...
+
+    def pack(self, flat: torch.Tensor, site: Site) -> Packed:
+        """`flat` spans a whole storage. The result keeps no reference to it."""
+
+    def finish(self) -> None:
+        """Called when the block has ended and everything is packed."""
