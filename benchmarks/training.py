@@ -59,13 +59,15 @@ def size_and_memory() -> None:
         )
 
 
-def steps_and_checkpoints(rounds: int) -> None:
+def steps_and_checkpoints(rounds: int, with_checkpoints: bool) -> None:
     for name in (RESNET, FP32):
         workload = WORKLOADS[name]()
         optimizer = torch.optim.AdamW(workload.model.parameters(), lr=1e-4, fused=True)
         plain, ours = step_seconds(workload, optimizer, rounds)
         measured = f"{ours:.2f} s against {plain:.2f} s: {ours / plain - 1:+.1%}"
         print_row(f"{name}: forward and backward", measured, "within 10%", ours <= 1.1 * plain)
+    if not with_checkpoints:
+        return
     costs = checkpoint_costs(workload.model, optimizer, min(rounds, 2))
     torchs, cost = costs["plain"], costs["hans"]
     what, share = f"{FP32}, and AdamW: checkpoint", cost.size / torchs.size
@@ -81,13 +83,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["memory", "time"], help="run one half")
     parser.add_argument("--rounds", type=int, default=2, help="timed steps of each kind")
+    parser.add_argument("--no-checkpoints", action="store_true", help="measure activations alone")
     options = parser.parse_args()
     print(f"{TOKENS} tokens or {IMAGES} images a step, {torch.get_num_threads()} threads\n")
     print("| what | measured | target | met |\n|---|---|---|---|", flush=True)
     if options.only != "time":
         size_and_memory()
     if options.only != "memory":
-        steps_and_checkpoints(options.rounds)
+        steps_and_checkpoints(options.rounds, not options.no_checkpoints)
 
 
 if __name__ == "__main__":

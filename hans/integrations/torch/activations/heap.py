@@ -42,7 +42,7 @@ def release_pages(unused: Bytes) -> None:
 class HeapTrimmer:
     """For the blocks that `take_freed_block` misses: those of temporaries, and those freed in the background.
 
-    A trim also costs the free pages that the step is about to use, so it waits until the process really grows.
+    A trim also costs the free pages that the step is about to use, so it waits until the process grows.
     """
 
     def __init__(self) -> None:
