@@ -6,7 +6,7 @@ import torch
 
 from tests.cuda.emulator.memory import DEVICE, PINNED, Stream, allocate, driver
 
-plain_empty = torch.empty
+plain_empty, plain_copy = torch.empty, torch.Tensor.copy_
 
 
 def kind_of(tensor):
@@ -24,8 +24,20 @@ def empty(*shape, dtype=None, device=None, pin_memory=False, **options):
 
 def cuda(tensor):
     source, target = tensor.detach().contiguous(), empty(tensor.shape, dtype=tensor.dtype, device="cuda")
-    Stream.current().copy(target.data_ptr(), source.data_ptr(), source.nbytes, source, target)
+    # Held by its memory alone: compress_activations waits until no tensor points to a storage.
+    Stream.current().copy(
+        target.data_ptr(), source.data_ptr(), source.nbytes, source, target.untyped_storage()
+    )
     return target
+
+
+def copy(to, source):
+    if not (to.is_cuda and source.is_cuda):
+        return plain_copy(to, source)
+    assert (to.is_contiguous(), source.is_contiguous(), to.nbytes) == (True, True, source.nbytes)
+    if to.nbytes:
+        Stream.current().copy(to.data_ptr(), source.data_ptr(), source.nbytes, source.detach(), to)
+    return to
 
 
 def cpu(tensor):
@@ -35,11 +47,12 @@ def cpu(tensor):
 
 def install():
     torch.empty = empty
-    torch.Tensor.cuda, torch.Tensor.cpu = cuda, cpu
+    torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.copy_ = cuda, cpu, copy
     torch.Tensor.is_cuda = property(lambda tensor: kind_of(tensor) == DEVICE)
     torch.Tensor.is_cpu = property(lambda tensor: not tensor.is_cuda)
     torch.Tensor.device = property(lambda tensor: torch.device("cuda:0" if tensor.is_cuda else "cpu"))
     torch.Tensor.is_pinned = lambda tensor: kind_of(tensor) == PINNED
+    torch.Tensor.record_stream = lambda tensor, stream: None
     torch.cuda.is_available = lambda: True
     torch.cuda.get_device_name = lambda: "Emulated"
     torch.cuda.current_device = lambda: 0

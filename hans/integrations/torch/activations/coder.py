@@ -8,7 +8,7 @@ import torch
 
 from hans.codec._frame_decoder import Frame
 from hans.codec._frame_encoder import encode_frame, frame_bound
-from hans.codec._slots import MAX_HEADER, Header
+from hans.codec._operator_header import MAX_HEADER, Header
 from hans.codec.operator_calls import encode_bound, prepare_decode, prepare_encode, view_buffers
 from hans.core.cpus import available_cpus
 from hans.core.torch_tensors import torch_dtype
@@ -69,7 +69,7 @@ class Coder:
             self._run(partial(frame.decode, source, 0, 0, target, None), nbytes)
         else:
             buffers = view_buffers(**parts)
-            out = flat.view(torch_dtype(Header(buffers["fixed"]).dtype))
+            out = flat.view(torch_dtype(Header(buffers["fixed"].read(0, MAX_HEADER)).dtype))
             self._run(lambda threads: prepare_decode(buffers, None, None, out, threads=threads).run(), nbytes)
         return flat.untyped_storage()
 

@@ -23,11 +23,14 @@ class _CpuPacker:
         return tensor.is_cpu and tensor.dtype in _DTYPES
 
     def finish(self) -> None:
+        """Called when the block has ended and everything is packed."""
         self._coder.buffers.clear()
         self._heap.trim_if_grown()
 
 
 class MemoryPacker(_CpuPacker):
+    works_in_background = False
+
     def __init__(self, threads: int | None) -> None:
         super().__init__(Coder(threads, is_between_operators=True))
 
@@ -36,7 +39,7 @@ class MemoryPacker(_CpuPacker):
 
 
 class FilePacker(_CpuPacker):
-    """Meant to run on a background thread."""
+    works_in_background = True
 
     def __init__(self, folder: Path, keep_fixed: bool, threads: int | None) -> None:
         super().__init__(Coder(threads, caps_fixed=keep_fixed))

@@ -4,11 +4,13 @@ import contextlib
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import torch
 
 from hans.core.stream import Stream
-from hans.integrations.torch.activations.packer import Packer
+from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPacker
+from hans.integrations.torch.activations.gpu_packer import GpuPacker
 from hans.integrations.torch.activations.parameters import ParameterStorages, has_plain_storage
 from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.saved_tensor import KeptTensor, StorageView
@@ -21,11 +23,13 @@ PREFETCH = 3  # storages
 
 
 class Hooks:
-    def __init__(self, packer: Packer, stream: Stream | None) -> None:
+    def __init__(
+        self, cpu_packer: MemoryPacker | FilePacker, gpu_packer: Callable[[torch.Tensor], GpuPacker]
+    ) -> None:
         self.stats = ActivationStats()
-        self._packer = packer
+        self._cpu_packer, self._gpu_packer = cpu_packer, gpu_packer
         self._thread = threading.get_ident()
-        self._scheduler = Scheduler(packer, stream)
+        self._scheduler = Scheduler(Stream() if cpu_packer.works_in_background else None)
         self._parameters = ParameterStorages()
         self._sites = SiteFinder()
         self._by_identity: weakref.WeakValueDictionary[int, SavedStorage] = weakref.WeakValueDictionary()
@@ -55,12 +59,13 @@ class Hooks:
             storage.nbytes < MIN_BYTES
             or tensor.is_conj()
             or tensor.is_neg()
-            or not self._packer.accepts(tensor)
+            or not (self._cpu_packer.accepts(tensor) or GpuPacker.accepts(tensor))
         ):
             return KeptTensor(tensor, storage)
         if storage not in self._compressible:
             self._compressible.add(storage)
-            self._scheduler.add(storage, self._sites.next_site(tensor.dtype), tensor.dtype)
+            packer = self._gpu_packer(tensor) if tensor.is_cuda else self._cpu_packer
+            self._scheduler.add(storage, packer, self._sites.next_site(tensor.dtype), tensor.dtype)
         view = StorageView(tensor, storage, tuple(self._latest))
         self._latest.appendleft(weakref.ref(storage))
         return view
@@ -80,7 +85,7 @@ class Hooks:
         self._is_saving = False
         self._scheduler.compress_rest()
         self._scheduler.wait()
-        self._packer.finish()
+        self._cpu_packer.finish()
 
     def abandon(self) -> None:
         """Removes the files now, as the traceback may keep the graph alive for long."""

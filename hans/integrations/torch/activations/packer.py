@@ -24,12 +24,7 @@ class Packed(Protocol):
 
 
 class Packer(Protocol):
-    """Serves one `with` block."""
-
-    def accepts(self, tensor: torch.Tensor) -> bool: ...
+    works_in_background: bool  # packs and prefetches on a thread of its own
 
     def pack(self, flat: torch.Tensor, site: Site) -> Packed:
         """`flat` spans a whole storage. The result keeps no reference to it."""
-
-    def finish(self) -> None:
-        """Called when the block has ended and everything is packed."""

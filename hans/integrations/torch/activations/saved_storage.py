@@ -52,6 +52,7 @@ class SavedStorage:
         self._lock = threading.Lock()
         self._copy: _Copy | None = None
         self._reads = 0
+        self._may_prefetch = False
         add(stats, original_bytes=self.nbytes, resident_bytes=self.nbytes)
 
     def __del__(self) -> None:
@@ -71,6 +72,7 @@ class SavedStorage:
             packed = packer.pack(_flat(self.original, dtype), site)
             if (saved := self.nbytes - packed.resident_bytes) > 0:
                 self._packed, self.original = packed, None
+                self._may_prefetch = packer.works_in_background
                 packed.replace_original()
                 add(self._stats, resident_bytes=-saved, offloaded_bytes=packed.offloaded_bytes)
         add(self._stats, compress_seconds=time.perf_counter() - start)
@@ -92,7 +94,7 @@ class SavedStorage:
 
     def plan_prefetch(self) -> Callable[[], None] | None:
         """The work for another thread, if there is any. It does not keep this object alive."""
-        if self._packed is None or self.holds_copy:
+        if self._packed is None or self.holds_copy or not self._may_prefetch:
             return None
         copy = self._copy = _Copy(self._packed, self._stats)
         return partial(_prefetch, weakref.ref(copy))

@@ -40,6 +40,8 @@ class StorageView:
         if self._witness._version != self._version:
             raise _changed_in_place(self._witness, f" {list(self._shape)}", self._version)
         data = self._witness.new_empty(0).set_(self.storage.read(), self._offset, self._shape, self._strides)
+        if data.is_cuda:  # a copy that several views share may have been made on another stream
+            data.record_stream(torch.cuda.current_stream(data.device))
         tensor = self._witness.detach()  # so that a second-order graph follows the same counter
         tensor.data = data
         return tensor

@@ -8,7 +8,6 @@ cell does to its gates.
 import weakref
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -25,25 +24,26 @@ MAX_COPIES = 8  # storages held decompressed, for another view or as a prefetch
 
 class _Waiting(NamedTuple):
     storage: weakref.ref[SavedStorage]
+    packer: Packer
     site: Site
     dtype: torch.dtype
 
-    def compress(self, packer: Packer) -> None:
+    def compress(self) -> None:
         if (storage := self.storage()) is not None:
-            storage.compress(packer, self.site, self.dtype)
+            storage.compress(self.packer, self.site, self.dtype)
 
 
 class Scheduler:
     """Without a stream, all work is done in the caller's thread and nothing is prefetched."""
 
-    def __init__(self, packer: Packer, stream: Stream | None) -> None:
-        self._packer, self._stream = packer, stream
+    def __init__(self, stream: Stream | None) -> None:
+        self._stream = stream
         self._waiting: deque[_Waiting] = deque()
         self._queued: deque[int] = deque()
         self._with_copies: list[weakref.ref[SavedStorage]] = []
 
-    def add(self, storage: SavedStorage, site: Site, dtype: torch.dtype) -> None:
-        self._waiting.appendleft(_Waiting(weakref.ref(storage), site, dtype))
+    def add(self, storage: SavedStorage, packer: Packer, site: Site, dtype: torch.dtype) -> None:
+        self._waiting.appendleft(_Waiting(weakref.ref(storage), packer, site, dtype))
 
     def compress_released(self, limit: int | None = MAX_CHECKS) -> None:
         for _ in range(min(len(self._waiting), limit or len(self._waiting))):
@@ -82,14 +82,14 @@ class Scheduler:
                 self._stream._enqueue(prefetch)
 
     def _start(self, waiting: _Waiting, nbytes: int) -> None:
-        if self._stream is None:
-            waiting.compress(self._packer)
+        if self._stream is None or not waiting.packer.works_in_background:
+            waiting.compress()
             return
         if sum(self._queued.copy()) > MAX_QUEUED_BYTES:
             self.wait()
         queued = self._queued
         queued.append(nbytes)
-        self._stream._enqueue(partial(waiting.compress, self._packer))
+        self._stream._enqueue(waiting.compress)
         self._stream._enqueue(queued.popleft)
 
     def _limit_copies(self, newest: SavedStorage) -> None:

@@ -13,9 +13,9 @@ class ActivationStats:
     original_bytes: int = 0
     """The storages that autograd saved, each counted once, without parameters and buffers."""
     resident_bytes: int = 0
-    """What is kept of them in memory, compressed or not."""
+    """What is kept of them in their own memory, compressed or not."""
     offloaded_bytes: int = 0
-    """What is kept of them in files."""
+    """What is kept of them in files, or, from a GPU, in the host's memory."""
     compress_seconds: float = 0.0
     """Time spent compressing and writing, on any thread."""
     decompress_seconds: float = 0.0
