@@ -16,10 +16,6 @@ from hans.core.view cimport Layout, TensorView, contiguous_layout, place_for, re
 from hans.codec._header import FRAME_MAGIC
 from hans.core.errors import CorruptDataError, MismatchError
 
-cdef struct Segment:
-    size_t start  # in the frame
-    uint32_t crc, base_crc
-
 cdef struct Job:
     const Segment* segments
     const Layout* payload
@@ -53,12 +49,6 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
 
 cdef class Frame(Description):
     """A verified header, read from the start of a contiguous buffer. `what` names it in errors."""
-
-    cdef readonly Py_ssize_t segment_size, count
-    cdef readonly uint32_t checksum  # of the header, and so of the whole content
-    cdef Scratch index
-    cdef Segment* segments
-    cdef str what
 
     def __cinit__(self, TensorView view not None, str what):
         assert view.layout.rank == 0
@@ -124,6 +114,11 @@ cdef class Frame(Description):
         cdef Layout target = contiguous_layout(result.data, self.nbytes)
         self.decode_into(frame, 0, 0, &target, base, threads)
         return result.finish(self.nbytes)
+
+    cdef int decode_one(self, const Layout* whole, Py_ssize_t segment, uint8_t* to, uint8_t* scratch) noexcept nogil:
+        cdef Layout target = contiguous_layout(to, min(self.segment_size, self.nbytes - segment * self.segment_size))
+        cdef Job job = Job(self.segments + segment, whole, &target, NULL, 0, self.segment_size, scratch, False)
+        return decode_task(&job, 0, 0)
 
     cdef int decode_into(
         self, TensorView payload, size_t payload_start, Py_ssize_t first, const Layout* target,

@@ -32,20 +32,22 @@ class CompressedTensor:
 
     def _hold(self, dtype: DType, shape: tuple[int, ...], frames: Iterable[Any]) -> None:
         self._dtype, self._shape = dtype, shape
-        self._payloads = [view_of(blob, "a frame") for blob in frames]
+        self._frames: list[tuple[Frame, TensorView]] = []
         self._segments: list[tuple[Frame, TensorView, int]] = []
         self._starts: list[int] = []  # of each segment in the plain bytes, then their end
         end = 0
-        for payload in self._payloads:
+        for blob in frames:
+            payload = view_of(blob, "a frame")
             frame = Frame(payload, "the compressed tensor")
             frame.check_length(payload.nbytes)
             if frame.has_base:
                 raise MismatchError("a tensor that was compressed against a base cannot stay compressed")
+            self._frames.append((frame, payload))
             self._segments += [(frame, payload, index) for index in range(frame.count)]
             self._starts += range(end, end + frame.nbytes, frame.segment_size)
             end += frame.nbytes
         self._starts.append(end)
-        self._largest_segment = max((frame.segment_size for frame, _, _ in self._segments), default=0)
+        self._largest_segment = max((frame.segment_size for frame, _ in self._frames), default=0)
         if end != self.nbytes:
             raise CorruptDataError(f"the frames hold {end} bytes, and {dtype} {shape} takes {self.nbytes}")
 
@@ -64,7 +66,7 @@ class CompressedTensor:
 
     @property
     def compressed_nbytes(self) -> int:
-        return sum(payload.nbytes for payload in self._payloads)
+        return sum(payload.nbytes for _, payload in self._frames)
 
     def decompress(
         self, *, framework: str = "np", threads: int | None = None, max_output_size: int | None = None
@@ -87,7 +89,7 @@ class CompressedTensor:
             first = stop
 
     def __reduce__(self) -> tuple[Any, ...]:
-        frames = [payload.read(0, payload.nbytes) for payload in self._payloads]
+        frames = [payload.read(0, payload.nbytes) for _, payload in self._frames]
         return self._from_frames, (self._dtype, self._shape, frames)
 
     def __repr__(self) -> str:
