@@ -62,6 +62,12 @@ cdef struct Job:
     Py_ssize_t count, next_index, stopped
     Outcome outcome
 
+cdef struct Shares:
+    Task task
+    void* context
+    Py_ssize_t count, seats
+    Py_ssize_t next_index[MAX_THREADS]
+
 cdef struct Pool:
     Job* job
     Py_ssize_t open_seats, seats_left_again, sleepers, workers
@@ -203,6 +209,28 @@ cdef int run_parallel(Task task, void* context, Py_ssize_t count, int threads, O
                 pool.job = NULL
     outcome[0] = job.outcome
     return 0
+
+
+cdef int run_from_share(void* context, Py_ssize_t _index, int seat) noexcept nogil:
+    cdef Shares* shares = <Shares*>context
+    cdef Py_ssize_t index, owner = seat
+    while True:  # there is one call for each task, so some share has one left
+        index = atomic_add(&shares.next_index[owner], 1)
+        if index < shares.count * (owner + 1) // shares.seats:
+            return shares.task(shares.context, index, seat)
+        owner = (owner + 1) % shares.seats
+
+
+cdef int run_in_shares(Task task, void* context, Py_ssize_t count, int threads) except -1:
+    """Each seat starts on its own run of tasks, so that it finds the previous call's data in its own cache."""
+    cdef Outcome outcome
+    cdef Shares shares
+    cdef int seat
+    shares.task, shares.context, shares.count, shares.seats = task, context, count, threads
+    for seat in range(threads):
+        shares.next_index[seat] = count * seat // threads
+    run_parallel(run_from_share, &shares, count, threads, &outcome)
+    return outcome.status
 
 
 cpdef int thread_count(object threads, Py_ssize_t tasks) except -1:
