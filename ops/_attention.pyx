@@ -118,7 +118,7 @@ cdef int paged_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
         rows = cached_rows(&job.values, block, offset, head, n)
         for i in range(group):
             fold(loops, scores + i * PAGED_KEYS, n, state + 2 * i, sums + i * size, size)
-            loops.add_rows(&rows, scores + i * PAGED_KEYS, sums + i * size)
+        loops.add_rows(&rows, scores, PAGED_KEYS, group, sums, size)
         position += n
     for i in range(group):
         if state[2 * i + 1]:

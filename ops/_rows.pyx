@@ -1,10 +1,10 @@
-"""Kernels that need a whole row at once: normalisation, softmax and rotary embedding."""
+"""Kernels that need a whole row at once: normalisation, softmax, rotary embedding and quantising."""
 
-from libc.math cimport sqrt
+from libc.math cimport rintf, sqrt
 from libc.string cimport memset
 
-from _floats cimport ADD, ADD_SCALED, CHUNK, SCALE, Loops, Operand, ceil_div, load, load_into, operand, place
-from _floats cimport rows_per_task, run, store
+from _floats cimport ADD, ADD_SCALED, CHUNK, QUANTIZE_ROW, SCALE, Loops, Operand, ceil_div, load, load_into, operand
+from _floats cimport place, rows_per_task, run, store
 
 from hans.core.memory cimport Scratch, borrow_scratch, return_scratch
 from hans.core.pool cimport thread_count
@@ -42,6 +42,10 @@ cdef struct Rope:
     Operand angles[2]
     Py_ssize_t widths[2]
     Py_ssize_t size, span, angle_count
+
+cdef struct Quantize:
+    Operand x, y, scales, offsets
+    Py_ssize_t n
 
 
 cdef int sweep_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
@@ -196,3 +200,28 @@ def rope(inputs, angles, outputs, Py_ssize_t size, Py_ssize_t span, threads):
         job.angles[i], job.widths[i] = operand(angles[i], loops), inputs[i].size // inputs[i].shape[0]
     job.size, job.span, job.angle_count = size, span, angles[0].shape[1]
     each_row(rope_row, &job, inputs[0].shape[0], job.widths[0] + job.widths[1] + size, threads)
+
+
+cdef void quantize_row(const void* context, Py_ssize_t row, float* spare) noexcept nogil:
+    cdef const Quantize* job = <const Quantize*>context
+    cdef const float* x = load(&job.x, row * job.n, job.n, spare)
+    cdef float low, high, scale, offset = 0, steps = 255 if job.offsets.layout else 127
+    job.x.loops.range(x, job.n, &low, &high)
+    scale = high / steps - low / steps if job.offsets.layout else max(high, -low) / steps
+    if scale == 0:
+        scale = 1
+    if job.offsets.layout:
+        offset = rintf(-128 - low / scale)
+        store(&job.offsets, row, 1, &offset)
+    store(&job.scales, row, 1, &scale)
+    job.x.loops.apply(QUANTIZE_ROW, x, NULL, NULL, scale, offset, spare, job.n)
+    store(&job.y, row * job.n, job.n, spare)
+
+
+def quantize(TensorView x not None, TensorView y not None, TensorView scales not None, TensorView offsets, threads):
+    """To int8, with a scale for each row. With `offsets`, the range need not be symmetric."""
+    cdef size_t loops = table_address()
+    cdef Quantize job = Quantize(
+        operand(x, loops), operand(y, loops), operand(scales, loops), operand(offsets, loops), x.shape[-1]
+    )
+    each_row(quantize_row, &job, scales.size, job.n, threads)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -32,8 +33,14 @@ def check_output_size(nbytes: int, max_output_size: int | None) -> None:
 
 def empty(shape: tuple[int, ...], dtype: DType, framework: str) -> Any:
     if framework == "pt":
-        return import_torch().empty(shape, dtype=torch_dtype(dtype), device="cpu")
+        return _torch_maker(dtype)(shape)
     return np.ndarray(shape, dtype.numpy)  # np.empty would widen a string type of length 0
+
+
+@cache
+def _torch_maker(dtype: DType) -> Callable[[tuple[int, ...]], Any]:
+    torch = import_torch()
+    return partial(torch.empty, dtype=torch_dtype(dtype), device=torch.device("cpu"))
 
 
 def adopt(data: np.ndarray[Any, Any], dtype: DType, framework: str) -> Any:

@@ -3,11 +3,12 @@
 from hans.core.errors import ParameterError
 from hans.core.view import TensorView
 from hans.ops import _elementwise
-from hans.ops._arguments import Shape, check_shape, part
+from hans.ops._arguments import Shape, check_shape
 from hans.ops._elewise import unary_mode
 from hans.ops._enums import ActivationType
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import ActivationParam
+from hans.ops._views import narrowed
 
 _GELU_SLOPE = 1.702  # with it, x * sigmoid(slope * x) is close to GELU
 _PLAIN = {
@@ -41,8 +42,8 @@ def _half_shape(x: TensorView) -> Shape:
 
 
 def _halves(x: TensorView) -> list[TensorView]:
-    array, half = x.array(), x.shape[-1] // 2
-    return [part(array[..., :half]), part(array[..., half:])]
+    axis, half = len(x.shape) - 1, x.shape[-1] // 2
+    return [narrowed(x, axis, 0, half), narrowed(x, axis, half, half)]
 
 
 def _swiglu(call: Invocation) -> None:

@@ -1,9 +1,8 @@
-from typing import Any
-
-from numpy.typing import NDArray
-
+from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.view import TensorView
 
-def dot_rows(
-    x: TensorView, weight_array: NDArray[Any], out: TensorView, column: int, threads: int | None
+def dot_rows(x: TensorView, weight: TensorView, out: TensorView, threads: int | None) -> None: ...
+def dot_compressed_rows(
+    x: TensorView, weight: CompressedTensor, out: TensorView, threads: int | None
 ) -> None: ...
+def add_rows(x: TensorView, first: int, slab: TensorView, sums: TensorView, threads: int | None) -> None: ...

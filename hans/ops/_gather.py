@@ -11,7 +11,7 @@ from hans.core.errors import ParameterError
 from hans.core.pool import run_tasks, thread_count
 from hans.core.view import TensorView
 from hans.ops import _copies
-from hans.ops._arguments import indices_below, part, resolve_axis
+from hans.ops._arguments import PYTHON_NUMBERS, naturals_view, part, resolve_axis
 from hans.ops._buffers import thread_buffer
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import GatherParam
@@ -44,20 +44,23 @@ def _gather(call: Invocation, name: str, axis: int, batch_dims: int) -> None:
     if not shape:
         raise ParameterError(f"{name} must have at least one dimension")
     axis = resolve_axis(axis, len(shape), "axis")
-    indices = indices_below(call.given["indices"], shape[axis], "indices")
+    given = call.given["indices"]
+    if not isinstance(given, PYTHON_NUMBERS):
+        given = call.tensor("indices", None)  # keeps `out` off them, and gives compressed rows their kind
+    indices = naturals_view(given, "indices", shape[axis])
     if batch_dims > axis or indices.shape[:batch_dims] != shape[:batch_dims]:
         raise ParameterError(
             f"batch_dims is {batch_dims}: that many dimensions of {name} {shape} and indices "
             f"{indices.shape} must agree, and come before axis {axis}"
         )
-    if not isinstance(call.given["indices"], int | list | tuple | range):
-        call.tensor("indices", None)  # keeps `out` off them, and gives a compressed tensor's rows their kind
     (out,) = call.outputs(((*shape[:axis], *indices.shape[batch_dims:], *shape[axis + 1 :]), dtype))
     batch, outer, length = math.prod(shape[:batch_dims]), math.prod(shape[batch_dims:axis]), shape[axis]
     if not isinstance(source, CompressedTensor):
-        _copies.gather(source, part(indices), out, batch, outer, length, call.threads)
+        _copies.gather(source, indices, out, batch, outer, length, call.threads)
     elif out.nbytes:
-        rows = np.arange(batch * outer).reshape(batch, outer, 1) * length + indices.reshape(batch, 1, -1)
+        rows = np.arange(batch * outer).reshape(batch, outer, 1) * length + indices.array().reshape(
+            batch, 1, -1
+        )
         _gather_compressed(source, rows.ravel(), out, call.threads)
 
 

@@ -1,15 +1,14 @@
 """The Linear operation."""
 
-import math
-
 import numpy as np
 
 from hans.core.errors import ParameterError
 from hans.ops import _elementwise
-from hans.ops._arguments import FLOATS, as_float32, broadcast, check_dtype, check_rank, check_shape, part
+from hans.ops._arguments import FLOATS, check_dtype, check_rank, check_shape, part
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import LinearParam
 from hans.ops._products import multiply
+from hans.ops._views import broadcast
 
 
 def linear_mode(param: Fields[LinearParam]) -> Mode:
@@ -30,7 +29,7 @@ def linear_mode(param: Fields[LinearParam]) -> Mode:
         n, k = weight.shape if transpose_b else weight.shape[::-1]
         if x.shape[-1] != k:
             raise ParameterError(f"x has k = {x.shape[-1]}, and weight {weight.shape} has k = {k}")
-        shape, m = (*x.shape[:-1], n), math.prod(x.shape[:-1])
+        shape = (*x.shape[:-1], n)
         if accumulates:
             y = addend = call.tensor("accumulator", [dtype.name] if dtype else FLOATS)
             check_shape(y, "accumulator", shape)
@@ -39,12 +38,11 @@ def linear_mode(param: Fields[LinearParam]) -> Mode:
             if has_bias:
                 check_shape(addend := call.tensor("bias"), "bias", (n,), (1, n))
             (y,) = call.outputs((shape, dtype or x.dtype))
-        is_direct = y.dtype.name == "float32" and y.contiguous and not (accumulates or y.address % 4)
-        product = y.array().reshape(m, n) if is_direct else np.empty((m, n), np.float32)
-        multiply(as_float32(x, call.threads).reshape(m, k), weight, transpose_b, product, call.threads)
         if has_bias or accumulates:
-            _elementwise.apply("add", [part(product), broadcast(addend, shape)], y, call.threads)
-        elif not is_direct:
-            _elementwise.apply("copy", [part(product)], y, call.threads)
+            product = part(np.empty(shape, np.float32))
+            multiply(x, weight, transpose_b, product, call.threads)
+            _elementwise.apply("add", [product, broadcast(addend, shape)], y, call.threads)
+        else:
+            multiply(x, weight, transpose_b, y, call.threads)
 
     return Mode(("x", "weight", *["bias"] * has_bias, *["accumulator"] * accumulates), 1, run)

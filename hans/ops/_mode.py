@@ -19,11 +19,11 @@ from hans.ops._arguments import (
     check_dtype,
     checked_out,
     integer,
-    new_result,
     number,
     plain_view,
 )
 from hans.ops._enums import AclDataType
+from hans.ops._views import new_result
 
 Param = TypeVar("Param")
 Member = TypeVar("Member", bound=enum.Enum)
@@ -103,6 +103,10 @@ class Invocation:
         self._out = out
         self._inputs: dict[str, TensorView] = {}
 
+    @property
+    def has_out(self) -> bool:
+        return self._out is not None
+
     def tensor(self, name: str, dtypes: Sequence[str] | None = FLOATS) -> TensorView:
         view = self._inputs[name] = plain_view(self.given[name], name)
         if dtypes is not None:
@@ -123,17 +127,20 @@ class Invocation:
 
     def outputs(self, *kinds: tuple[Shape, DType]) -> list[TensorView]:
         """Makes the results, or checks the caller's. This is the last check before anything is written."""
-        views = {}
         if self._out is None:
-            for index, (shape, dtype) in enumerate(kinds):
-                result, views[str(index)] = new_result(shape, dtype, self.framework)
+            views = []
+            for shape, dtype in kinds:
+                result, view = new_result(shape, dtype, self.framework)
                 self.results.append(result)
-        else:
-            for (name, tensor), (shape, dtype) in zip(self._out.items(), kinds, strict=True):
-                views[name] = checked_out(tensor, name, shape, dtype)
-            self._will_write(views)
-            self.results = list(self._out.values())
-        return list(views.values())
+                views.append(view)
+            return views
+        checked = {
+            name: checked_out(tensor, name, shape, dtype)
+            for (name, tensor), (shape, dtype) in zip(self._out.items(), kinds, strict=True)
+        }
+        self._will_write(checked)
+        self.results = list(self._out.values())
+        return list(checked.values())
 
     def in_place(self, *names: str) -> None:
         """As `outputs`, where the results are these inputs."""

@@ -6,9 +6,10 @@ from hans.core.dtypes import FLOAT32
 from hans.core.errors import ParameterError
 from hans.core.view import TensorView
 from hans.ops import _rows
-from hans.ops._arguments import Shape, broadcast, check_shape, part, resolve_axis
+from hans.ops._arguments import Shape, check_shape, part, resolve_axis
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import LayerNormParam, RmsNormParam, SoftmaxParam
+from hans.ops._views import broadcast
 
 
 def layer_norm_mode(param: Fields[LayerNormParam]) -> Mode:

@@ -6,11 +6,12 @@ import numpy as np
 
 from hans.core.dtypes import BY_NAME, FLOAT32, DType
 from hans.core.errors import ParameterError
-from hans.ops import _elementwise
-from hans.ops._arguments import FLOATS, as_float32, broadcast, common_shape, part
+from hans.ops import _elementwise, _rows
+from hans.ops._arguments import FLOATS, as_float32, common_shape, part
 from hans.ops._enums import AclDataType
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import ElewiseParam
+from hans.ops._views import broadcast
 
 INT8 = BY_NAME["int8"]
 
@@ -41,7 +42,9 @@ def _channels_mode(formula: str, dtypes: Sequence[str], result: DType | None) ->
         if common_shape(views) != x.shape:
             raise ParameterError(f"scale and offset must broadcast to the shape of x, {x.shape}")
         (y,) = call.outputs((x.shape, result or scale.dtype))
-        _elementwise.apply(formula, [broadcast(view, x.shape) for view in views.values()], y, call.threads)
+        # Widened once, instead of once for each row.
+        factors = [part(as_float32(views[name], call.threads)) for name in ("scale", "offset")]
+        _elementwise.apply(formula, [x, *[broadcast(view, x.shape) for view in factors]], y, call.threads)
 
     return Mode(("x", "scale", "offset"), 1, run)
 
@@ -63,16 +66,7 @@ def dynamic_quantize_mode(param: Fields[ElewiseParam]) -> Mode:
         x = call.tensor("x")
         if not x.shape or not x.shape[-1]:
             raise ParameterError(f"x must have a last dimension that is not empty, not shape {x.shape}")
-        y, *factors = call.outputs((x.shape, INT8), *[(x.shape[:-1], FLOAT32)] * (1 + is_asymmetric))
-        values = as_float32(x, call.threads)
-        low, high = values.min(-1, keepdims=True, initial=0), values.max(-1, keepdims=True, initial=0)
-        with np.errstate(all="ignore"):
-            scale = high / 255 - low / 255 if is_asymmetric else np.maximum(high, -low) / 127
-            scale[scale == 0] = 1
-            offset = np.rint(-128 - low / scale) if is_asymmetric else np.zeros_like(scale)
-        operands = [broadcast(part(array), x.shape) for array in (values, scale, offset)]
-        _elementwise.apply("quantize_channels", operands, y, call.threads)
-        for view, factor in zip(factors, (scale, offset), strict=False):
-            view.array()[...] = factor[..., 0]
+        y, scales, *offsets = call.outputs((x.shape, INT8), *[(x.shape[:-1], FLOAT32)] * (1 + is_asymmetric))
+        _rows.quantize(x, y, scales, offsets[0] if offsets else None, call.threads)
 
     return Mode(("x",), 2 + is_asymmetric, run)

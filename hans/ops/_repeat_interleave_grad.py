@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from hans.core.errors import ParameterError
 from hans.core.executor import Call
 from hans.core.pool import thread_count
 from hans.core.view import TensorView, writable_view_of
 from hans.ops import _group_sums
-from hans.ops._arguments import check_dtype, exact_sum, float_view, naturals, new_result, part, resolve_axis
+from hans.ops._arguments import check_dtype, float_view, naturals_view, resolve_axis
+from hans.ops._integers import exact_sum, running_sums
+from hans.ops._views import new_result
 
 REPEAT_INTERLEAVE_GRAD = "RepeatInterleaveGrad"
 
@@ -36,10 +36,11 @@ def prepare_repeat_interleave_grad(
     before, length, after = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
     groups, starts = _groups(repeats, length)
     shape = (*before, groups, *after)
+    given = {}  # a new result needs no checks
     if out is None:
         out, result = new_result(shape, source.dtype, source.framework)
     else:
-        result = writable_view_of(out, "out")
+        result = given["out"] = writable_view_of(out, "out")
         check_dtype(result.dtype, "out", [source.dtype.name])
         if result.size != math.prod(shape):
             raise ParameterError(f"out must have as many elements as {shape}, and has shape {result.shape}")
@@ -48,23 +49,27 @@ def prepare_repeat_interleave_grad(
     def kernel(workspace: TensorView) -> None:
         _group_sums.sum_groups(source, length, math.prod(after), groups, starts, result, threads)
 
-    return out, Call(REPEAT_INTERLEAVE_GRAD, kernel, 0, {"y_grad": source}, {"out": result})
+    return out, Call(REPEAT_INTERLEAVE_GRAD, kernel, 0, {"y_grad": source}, given)
 
 
 def _groups(repeats: Any, length: int) -> tuple[int, TensorView | None]:
     """How many groups there are, and where each starts unless they are all of one size."""
-    counts = naturals(repeats, "repeats")
-    if counts.ndim > 1:
+    if type(repeats) is int and repeats >= 0:
+        return _even_groups(repeats, length), None
+    counts = naturals_view(repeats, "repeats")
+    if len(counts.shape) > 1:
         raise ParameterError(f"repeats must have at most one dimension, not shape {counts.shape}")
+    total = exact_sum(counts)
     if counts.size == 1:
-        repeat = counts.item()
-        if repeat == length:
-            return 1, None
-        if not repeat or length % repeat:
-            raise ParameterError(f"repeats is {repeat}, which does not divide the axis's length, {length}")
-        return length // repeat, None
-    if (total := exact_sum(counts)) != length:
+        return _even_groups(total, length), None
+    if total != length:
         raise ParameterError(f"repeats adds up to {total}, not to the axis's length, {length}")
-    starts = np.zeros(counts.size + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
-    return counts.size, part(starts)
+    return counts.size, running_sums(counts)
+
+
+def _even_groups(repeat: int, length: int) -> int:
+    if repeat == length:
+        return 1
+    if not repeat or length % repeat:
+        raise ParameterError(f"repeats is {repeat}, which does not divide the axis's length, {length}")
+    return length // repeat

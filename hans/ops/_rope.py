@@ -7,7 +7,8 @@ import numpy as np
 from hans.core.errors import ParameterError
 from hans.core.view import TensorView
 from hans.ops import _rows
-from hans.ops._arguments import check_rank, check_shape, exact_sum, naturals
+from hans.ops._arguments import check_rank, check_shape, naturals
+from hans.ops._integers import exact_sum
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import RopeParam
 

@@ -26,3 +26,6 @@ def rope(
     span: int,
     threads: int | None,
 ) -> None: ...
+def quantize(
+    x: TensorView, y: TensorView, scales: TensorView, offsets: TensorView | None, threads: int | None
+) -> None: ...

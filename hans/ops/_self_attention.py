@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from hans.core.errors import ParameterError
 from hans.core.view import TensorView
 from hans.ops import _attention, _elementwise
-from hans.ops._arguments import as_float32, exact_sum, naturals, part
+from hans.ops._arguments import as_float32, naturals, part
 from hans.ops._attention_params import SelfAttentionParam
 from hans.ops._blas import run_blas_tasks
 from hans.ops._buffers import thread_tile
 from hans.ops._heads import head_counts, head_size, result_shape
+from hans.ops._integers import exact_sum
 from hans.ops._mode import Fields, Invocation, Mode
 
 _BLOCK_ROWS = 192  # of scores: a block's queries, times the heads that share their keys
@@ -145,6 +146,6 @@ def _attend(
             _attention.fold_block(scores, state, sums, group, mask, mask_start, mask_stride, visible - start)
             sums += np.matmul(scores, v[head, keys], out=thread_tile("product", rows, value_size))
         sums /= np.maximum(state[:, 1:], 1)  # the total is at least 1, unless every key is hidden
-        _elementwise.write_floats(part(results[tokens, head]), 0, sums)
+        _elementwise.write_floats(part(results[tokens, head]), sums)
 
     run_blas_tasks(attend_block, kv_heads * len(blocks), threads)

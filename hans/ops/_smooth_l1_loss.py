@@ -11,16 +11,15 @@ from hans.core.pool import thread_count
 from hans.core.view import TensorView, writable_view_of
 from hans.ops import _elementwise
 from hans.ops._arguments import (
-    broadcast,
     check_dtype,
     check_shape,
     common_shape,
     float_view,
-    new_result,
     number,
     part,
     promoted,
 )
+from hans.ops._views import broadcast, new_result
 
 SMOOTH_L1_LOSS = "SmoothL1Loss"
 _REDUCTIONS = ("none", "mean", "sum")
@@ -66,10 +65,11 @@ def prepare_smooth_l1_loss(
     shape = common_shape(inputs)
     x, y = inputs.values()
     result_shape = shape if reduction == "none" else (1,)
+    given = {}  # a new result needs no checks
     if out is None:
         out, result = new_result(result_shape, promoted(x.dtype, y.dtype), x.framework)
     else:
-        result = writable_view_of(out, out_name)
+        result = given[out_name] = writable_view_of(out, out_name)
         check_dtype(result.dtype, out_name)
         check_shape(result, out_name, result_shape)
     thread_count(threads, 1)
@@ -86,7 +86,7 @@ def prepare_smooth_l1_loss(
             _elementwise.apply("copy", [part(np.array([total], np.float32))], result, 1)
 
     workspace_size = 0 if reduction == "none" else _elementwise.sum_workspace_size(size)
-    return out, Call(SMOOTH_L1_LOSS, kernel, workspace_size, inputs, {out_name: result})
+    return out, Call(SMOOTH_L1_LOSS, kernel, workspace_size, inputs, given)
 
 
 def _reduction_name(reduction: Any) -> str:

@@ -2,9 +2,10 @@
 
 from hans.core.errors import ParameterError
 from hans.ops import _copies
-from hans.ops._arguments import part, resolve_axis
+from hans.ops._arguments import resolve_axis
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import SplitParam
+from hans.ops._views import narrowed
 
 
 def split_mode(param: Fields[SplitParam]) -> Mode:
@@ -24,9 +25,9 @@ def split_mode(param: Fields[SplitParam]) -> Mode:
             rule = f"split_sizes {sizes} must add up to" if given_sizes else f"split_num {count} must divide"
             raise ParameterError(f"{rule} the length of dimension {axis} of x, {length}")
         outputs = call.outputs(*[((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype) for size in sizes])
-        array, start = x.array(), 0
+        start = 0
         for size, out in zip(sizes, outputs, strict=True):
-            _copies.copy(part(array[(*[slice(None)] * axis, slice(start, start + size))]), out, call.threads)
+            _copies.copy(narrowed(x, axis, start, size), out, call.threads)
             start += size
 
     return Mode(("x",), count, run)

@@ -5,14 +5,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8 } Element;
+typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8, INT32, INT64 } Element; /* floats first */
 
 /* Of tensors x, y and z, and scalars a and b. */
 typedef enum {
-    COPY, SCALE, NEGATE, TANH, RELU, SIGMOID, SWISH, GELU_TANH, GELU_ERF, LOGICAL_NOT, QUANTIZE,
-    SINE, COSINE, LOGARITHM,
-    ADD, SUBTRACT, MULTIPLY, DIVIDE, ADD_SCALED, LESS, GREATER, EQUAL, LOGICAL_AND, LOGICAL_OR, SMOOTH_L1,
-    SWIGLU, SWIGLU_GATE_GRAD, QUANTIZE_CHANNELS, DEQUANTIZE_CHANNELS
+    SCALE, NEGATE, RELU, ADD, SUBTRACT, MULTIPLY, DIVIDE, SMOOTH_L1, LAST_PACKED = SMOOTH_L1,
+    TANH, SIGMOID, SWISH, GELU_TANH, GELU_ERF, SINE, COSINE, LOGARITHM, ADD_SCALED, LESS, GREATER, EQUAL,
+    SWIGLU, SWIGLU_GATE_GRAD, QUANTIZE, QUANTIZE_ROW, QUANTIZE_CHANNELS, DEQUANTIZE_CHANNELS,
+    LOGICAL_NOT, LOGICAL_AND, LOGICAL_OR, /* only on integers */
+    COPY /* only by to_floats and to_integers */
 } Formula;
 
 typedef struct {
@@ -21,17 +22,31 @@ typedef struct {
     ptrdiff_t stride, count, length; /* the stride is in bytes */
 } Rows;
 
+/* Elements in a row. If `is_constant`, they are all alike, and only the first CONSTANT_RUN need exist. */
+enum { CONSTANT_RUN = 16 };
 typedef struct {
-    void (*widen)(Element, const void *from, float *to, ptrdiff_t n);
+    const void *data;
+    int is_constant;
+} Run;
+
+typedef struct {
+    void (*to_floats)(Element given, const void *from, Element wanted, void *to, ptrdiff_t n);
+    /* Truncates, and returns whether every value fits. */
+    int (*to_integers)(Element given, const void *from, Element wanted, void *to, ptrdiff_t n);
+    /* To a float type, or rounded and saturated to INT8. */
     void (*narrow)(Element, const float *from, void *to, ptrdiff_t n);
     void (*apply)(Formula, const float *x, const float *y, const float *z, float a, float b, float *to,
                   ptrdiff_t n);
-    /* As apply, in one pass over tensors of one float type. Returns 0 for formulas that it lacks. */
-    int (*apply_packed)(Formula, Element, const void *x, const void *y, float a, void *to, ptrdiff_t n);
+    /* As apply, up to LAST_PACKED, in one pass over tensors of one float type. */
+    void (*apply_packed)(Formula, Element, Run x, Run y, float a, void *to, ptrdiff_t n);
+    /* Sums, differences and products are of the inputs' type, and truths are INT8. */
+    void (*apply_integers)(Formula, Element, const void *x, const void *y, void *to, ptrdiff_t n);
     float (*sum_smooth_l1)(Element, const void *x, const void *y, float beta, ptrdiff_t n);
     float (*sum)(const float *x, ptrdiff_t n);
     float (*sum_squares)(const float *x, float centre, ptrdiff_t n);
     float (*maximum)(const float *x, ptrdiff_t n);
+    /* The least and the greatest of x and 0. A NaN makes both NaN. */
+    void (*range)(const float *x, ptrdiff_t n, float *low, float *high);
     /* Writes exp(x - shift), and returns its sum. */
     float (*exponentials)(const float *x, float shift, float *to, ptrdiff_t n);
     /* (x - centre) * scale * gamma + beta, where beta may be NULL. */
@@ -47,8 +62,11 @@ typedef struct {
     void (*sum_ranges)(const float *x, const int64_t *starts, float *to, ptrdiff_t groups);
     /* to[i * to_stride + r] = x[i] . rows[r]. A product's bits do not depend on the other rows. */
     void (*dot_rows)(const Rows *rows, const float *x, ptrdiff_t vectors, float *to, ptrdiff_t to_stride);
-    /* to += the sum of weights[r] * rows[r]. */
-    void (*add_rows)(const Rows *rows, const float *weights, float *to);
+    /* to[i * to_stride + c] += the sum of x[i * x_stride + r] * rows[r][c], taken in the order of r. */
+    void (*add_rows)(const Rows *rows, const float *x, ptrdiff_t x_stride, ptrdiff_t vectors, float *to,
+                     ptrdiff_t to_stride);
+    /* The sum of the rows, in their own type. */
+    void (*sum_rows)(const Rows *rows, void *to);
 } Loops;
 
 const Loops *hans_portable_loops(void);

@@ -29,19 +29,33 @@ INLINE Floats padded(Floats x, ptrdiff_t count, float padding) {
     return x;
 }
 
-static void widen(Element given, const void *from, float *to, ptrdiff_t n) {
-    if (given == INT8) EACH(n, PUT(to, load_as(INT8, from, i, count)));
-    else FOR_FLOAT(given, EACH(n, PUT(to, load_as(element, from, i, count))))
+INLINE void convert(Element given, const void *from, Element wanted, void *to, ptrdiff_t n) {
+    ptrdiff_t done = 0;
+    for (; done + 2 * LANES <= n; done += 2 * LANES)
+        store_pair(wanted, to, done, load_pair_like(wanted, given, from, done));
+    EACH_FROM(done, n, store_as(wanted, to, i, count, load_as(given, from, i, count)));
 }
 
-static void narrow(Element given, const float *from, void *to, ptrdiff_t n) {
-    if (given == INT8) EACH(n, store_as(INT8, to, i, count, AT(from)));
-    else FOR_FLOAT(given, EACH(n, store_as(element, to, i, count, AT(from))))
+INLINE void convert_from(Element given, const void *from, Element wanted, void *to, ptrdiff_t n) {
+    FOR_FLOAT(wanted, convert(given, from, element, to, n))
+}
+
+static void to_floats(Element given, const void *from, Element wanted, void *to, ptrdiff_t n) {
+    if (given == INT8) convert_from(INT8, from, wanted, to, n);
+    else if (given == INT32) convert_from(INT32, from, wanted, to, n);
+    else if (given == INT64) convert_from(INT64, from, wanted, to, n);
+    else FOR_FLOAT(given, convert_from(element, from, wanted, to, n))
+}
+
+static void narrow(Element wanted, const float *from, void *to, ptrdiff_t n) {
+    if (wanted == INT8) convert(FLOAT32, from, INT8, to, n);
+    else to_floats(FLOAT32, from, wanted, to, n);
 }
 
 INLINE Floats smooth_l1(Floats distance, float beta) {
     float curvature = 0.5f / (beta + 0x1p-126f); /* finite even for the smallest beta */
-    return pick(distance < beta, distance * curvature * distance, distance - 0.5f * beta);
+    Floats curved = smaller(distance, all(beta));
+    return curved * curvature * curved + (distance - curved);
 }
 
 INLINE Floats swish_slope(Floats x) {
@@ -56,16 +70,12 @@ static void apply(Formula formula, const float *x, const float *y, const float *
 #define Z AT(z)
 #define CASE(name, value) case name: EACH(n, PUT(to, value)); break
     switch (formula) {
-        CASE(COPY, X);
         CASE(SCALE, X * a);
-        CASE(NEGATE, -X);
         CASE(TANH, hyperbolic_tangent(X));
-        CASE(RELU, larger(X, all(0)));
         CASE(SIGMOID, times_sigmoid(all(1), X));
         CASE(SWISH, times_sigmoid(X, a * X));
         CASE(GELU_TANH, times_sigmoid(X, 1.59576912f * X * (1 + 0.044715f * X * X)));
         CASE(GELU_ERF, X * normal_cdf(X));
-        CASE(LOGICAL_NOT, one_if(X == 0));
         CASE(QUANTIZE, nearest(larger(X * a, all(-0x1p22f))) + b);
         CASE(SINE, sinusoid(X, 0));
         CASE(COSINE, sinusoid(X, 1));
@@ -78,32 +88,68 @@ static void apply(Formula formula, const float *x, const float *y, const float *
         CASE(LESS, one_if(X < Y));
         CASE(GREATER, one_if(X > Y));
         CASE(EQUAL, one_if(X == Y));
-        CASE(LOGICAL_AND, one_if((X != 0) & (Y != 0)));
-        CASE(LOGICAL_OR, one_if((X != 0) | (Y != 0)));
         CASE(SMOOTH_L1, smooth_l1(magnitude(X - Y), a));
         CASE(SWIGLU, times_sigmoid(X, X) * Y);
         CASE(SWIGLU_GATE_GRAD, swish_slope(X) * Y * Z);
+        CASE(QUANTIZE_ROW, nearest(X / a) + b);
         CASE(QUANTIZE_CHANNELS, nearest(X / Y) + Z);
         CASE(DEQUANTIZE_CHANNELS, (X - Z) * Y);
+        default: break;
     }
 }
 
 #define PACKED(from) load_as(element, from, i, count)
 
-/* These formulas are so cheap that separate passes to widen and narrow would dominate. */
-static int apply_packed(Formula formula, Element given, const void *x, const void *y, float a, void *to,
-                        ptrdiff_t n) {
-#define PACKED_CASE(name, value) case name: FOR_FLOAT(given, EACH(n, store_as(element, to, i, count, value))) return 1
+INLINE Floats cheap_formula(Formula formula, Floats x, Floats y, float a) {
     switch (formula) {
-        PACKED_CASE(SCALE, PACKED(x) * a);
-        PACKED_CASE(NEGATE, -PACKED(x));
-        PACKED_CASE(RELU, larger(PACKED(x), all(0)));
-        PACKED_CASE(ADD, PACKED(x) + PACKED(y));
-        PACKED_CASE(SUBTRACT, PACKED(x) - PACKED(y));
-        PACKED_CASE(MULTIPLY, PACKED(x) * PACKED(y));
-        PACKED_CASE(DIVIDE, PACKED(x) / PACKED(y));
-        PACKED_CASE(SMOOTH_L1, smooth_l1(magnitude(PACKED(x) - PACKED(y)), a));
-        default: return 0;
+        case SCALE: return x * a;
+        case RELU: return larger(x, all(0));
+        case ADD: return x + y;
+        case SUBTRACT: return x - y;
+        case MULTIPLY: return x * y;
+        case DIVIDE: return x / y;
+        default: return smooth_l1(magnitude(x - y), a);
+    }
+}
+
+INLINE void apply_cheap(Formula formula, Element element, Run x, Run y, float a, void *to, ptrdiff_t n) {
+    const ptrdiff_t x_mask = x.is_constant ? 0 : -1, y_mask = y.is_constant ? 0 : -1;
+    ptrdiff_t done = 0;
+    for (; done + 2 * LANES <= n; done += 2 * LANES) {
+        Pair p = load_pair(element, x.data, done & x_mask), q = load_pair(element, y.data, done & y_mask);
+        store_pair(element, to, done,
+                   (Pair){cheap_formula(formula, p.first, q.first, a), cheap_formula(formula, p.second, q.second, a)});
+    }
+    EACH_FROM(done, n, Floats p = load_as(element, x.data, i & x_mask, count);
+              Floats q = load_as(element, y.data, i & y_mask, count);
+              store_as(element, to, i, count, cheap_formula(formula, p, q, a)));
+}
+
+static void flip_signs(Element given, const char *x, char *to, ptrdiff_t n) {
+    const uint32_t signs = given == FLOAT32 ? 0x80000000 : 0x80008000;
+    const ptrdiff_t size = n * size_of(given), whole = size / sizeof(Words) * sizeof(Words);
+    Words words = {0};
+    for (ptrdiff_t i = 0; i < whole; i += sizeof words) {
+        Words flipped = (Words)load_as(FLOAT32, x + i, 0, LANES) ^ signs;
+        memcpy(to + i, &flipped, sizeof flipped);
+    }
+    memcpy(&words, x + whole, size - whole);
+    words ^= signs;
+    memcpy(to + whole, &words, size - whole);
+}
+
+/* These formulas are so cheap that separate passes to widen and narrow would dominate. */
+static void apply_packed(Formula formula, Element given, Run x, Run y, float a, void *to, ptrdiff_t n) {
+#define PACKED_CASE(name, y) case name: FOR_FLOAT(given, apply_cheap(name, element, x, y, a, to, n)) break
+    switch (formula) {
+        PACKED_CASE(SCALE, x);
+        PACKED_CASE(RELU, x);
+        PACKED_CASE(ADD, y);
+        PACKED_CASE(SUBTRACT, y);
+        PACKED_CASE(MULTIPLY, y);
+        PACKED_CASE(DIVIDE, y);
+        PACKED_CASE(SMOOTH_L1, y);
+        default: flip_signs(given, x.data, to, n);
     }
 }
 
@@ -140,6 +186,17 @@ static float maximum(const float *x, ptrdiff_t n) {
     float best = maxima[0];
     for (int lane = 1; lane < LANES; lane++) best = maxima[lane] > best ? maxima[lane] : best;
     return best;
+}
+
+static void range(const float *x, ptrdiff_t n, float *low, float *high) {
+    Floats lows = {0}, highs = {0};
+    Ints is_nan = {0};
+    EACH(n, lows = smaller(lows, X); highs = larger(highs, X); is_nan |= X != X);
+    *low = *high = any(is_nan) ? NAN : 0;
+    for (int lane = 0; lane < LANES; lane++) {
+        *low = lows[lane] < *low ? lows[lane] : *low;
+        *high = highs[lane] > *high ? highs[lane] : *high;
+    }
 }
 
 static float exponentials(const float *x, float shift, float *to, ptrdiff_t n) {
@@ -211,68 +268,25 @@ static void sum_groups(const float *x, ptrdiff_t group, float *to, ptrdiff_t gro
     }
 }
 
+/* A vector whose total is the sum. It masks in place of a loop, whose length the processor could not predict. */
+INLINE Floats short_sum(const float *x, int64_t n) {
+    static const int32_t masks[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    if (__builtin_expect(n > LANES, 0)) return (Floats){sum(x, n)};
+    return (Floats)((Ints)load_as(FLOAT32, x, 0, LANES) & (Ints)load_as(FLOAT32, masks, 8 - n, LANES));
+}
+
 static void sum_ranges(const float *x, const int64_t *starts, float *to, ptrdiff_t groups) {
-    Ints lanes;
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
-    for (ptrdiff_t group = 0; group < groups; group++) {
-        int32_t n = starts[group + 1] - starts[group];
-        /* A mask in place of a loop, whose length the processor could not predict. */
-        to[group] = n > LANES ? sum(x, n) : total((Floats)((Ints)load_as(FLOAT32, x, 0, LANES) & (lanes < n)));
-        x += n;
-    }
+    const int64_t origin = starts[0];
+    EACH(groups, Floats parts[LANES];
+         UNROLL for (int lane = 0; lane < LANES; lane++) parts[lane] = lane >= count ? all(0) :
+             short_sum(x + (starts[i + lane] - origin), starts[i + lane + 1] - starts[i + lane]);
+         PUT(to, totals(parts)));
 }
 
-enum { ROWS_AT_ONCE = 8 };
-
-INLINE void dot_rows_of(Element element, const Rows *rows, const float *x, ptrdiff_t vectors, float *to,
-                        ptrdiff_t to_stride) {
-    const ptrdiff_t n = rows->length, last = rows->count - 1;
-    for (ptrdiff_t first = 0; first <= last; first += ROWS_AT_ONCE) {
-        const char *row[ROWS_AT_ONCE];
-        for (int r = 0; r < ROWS_AT_ONCE; r++) /* past the end, repeat the last row */
-            row[r] = (const char *)rows->data + (first + r < last ? first + r : last) * rows->stride;
-        for (ptrdiff_t vector = 0; vector < vectors; vector++) {
-            Floats sums[ROWS_AT_ONCE] = {{0}};
-            float totals[ROWS_AT_ONCE];
-            const char *ahead = row[ROWS_AT_ONCE - 1] + rows->stride;
-            EACH(n, Floats factor = AT(x + vector * n);
-                 for (int line = 0; line < ROWS_AT_ONCE * LANES * size_of(element); line += 64)
-                     __builtin_prefetch(ahead + i * ROWS_AT_ONCE * size_of(element) + line);
-                 _Pragma("GCC unroll 8")
-                 for (int r = 0; r < ROWS_AT_ONCE; r++) sums[r] += factor * load_as(element, row[r], i, count));
-            _Pragma("GCC unroll 8")
-            for (int r = 0; r < ROWS_AT_ONCE; r++) totals[r] = total(sums[r]);
-            for (int r = 0; r < ROWS_AT_ONCE && first + r <= last; r++) to[vector * to_stride + first + r] = totals[r];
-        }
-    }
-}
-
-static void dot_rows(const Rows *rows, const float *x, ptrdiff_t vectors, float *to, ptrdiff_t to_stride) {
-    FOR_FLOAT(rows->element, dot_rows_of(element, rows, x, vectors, to, to_stride))
-}
-
-INLINE void add_rows_of(Element element, const Rows *rows, const float *weights, float *to) {
-    const char *data = rows->data;
-    ptrdiff_t done = 0;
-    for (; done + 4 * LANES <= rows->length; done += 4 * LANES) {
-        Floats sums[4];
-        for (int part = 0; part < 4; part++) sums[part] = load_as(FLOAT32, to, done + part * LANES, LANES);
-        for (ptrdiff_t r = 0; r < rows->count; r++)
-            for (int part = 0; part < 4; part++)
-                sums[part] += weights[r] * load_as(element, data + r * rows->stride, done + part * LANES, LANES);
-        for (int part = 0; part < 4; part++) store_as(FLOAT32, to, done + part * LANES, LANES, sums[part]);
-    }
-    EACH_FROM(done, rows->length, Floats sums = AT(to);
-              for (ptrdiff_t r = 0; r < rows->count; r++)
-                  sums += weights[r] * load_as(element, data + r * rows->stride, i, count);
-              PUT(to, sums));
-}
-
-static void add_rows(const Rows *rows, const float *weights, float *to) {
-    FOR_FLOAT(rows->element, add_rows_of(element, rows, weights, to))
-}
+#include "integer_loops.h"
+#include "matrix_loops.h"
 
 static const Loops LOOPS = {
-    widen, narrow, apply, apply_packed, sum_smooth_l1, sum, sum_squares, maximum, exponentials, normalize,
-    softmax_columns, rotate, sum_groups, sum_ranges, dot_rows, add_rows,
+    to_floats, to_integers, narrow, apply, apply_packed, apply_integers, sum_smooth_l1, sum, sum_squares, maximum,
+    range, exponentials, normalize, softmax_columns, rotate, sum_groups, sum_ranges, dot_rows, add_rows, sum_rows,
 };

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 import hans
 from hans import ops
-from tests.ops.tensors import Maker, assert_close, assert_same_bits, makers, shapes
+from tests.ops.tensors import DTYPES, Maker, assert_close, assert_same_bits, makers, shapes
 
 few = settings(max_examples=12)
 Types = ops.AclDataType
@@ -90,6 +90,27 @@ def test_long_broadcasts(shape):
     assert_same_bits(make.forward(elewise("ADD"), x, y)[0], x + y)
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.int32, torch.int64])
+@pytest.mark.parametrize("shape", [(3, 40, 1), (1, 40, 1), (3, 1, 1100), (1100,), (1,)])
+def test_long_broadcasts_of_one_dtype(simd, dtype, shape):
+    make = Maker(layout="padded")
+    x, y = make.randn(3, 40, 1100, scale=99).to(dtype), make.randn(*shape, scale=99).to(dtype)
+    assert_same_bits(make.forward(elewise("SUB"), y, x)[0], y - x)
+    assert_equal(Maker().forward(elewise("LESS"), x, y)[0], x < y)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("name", [name for name in BINARY if name != "REALDIV"])
+def test_integers_are_exact_and_wrap_around(simd, dtype, name):
+    limits = torch.iinfo(dtype)
+    x = torch.tensor(
+        [limits.min, limits.min + 1, -3, 0, 1, 2**24 + 1, limits.max - 1, limits.max], dtype=dtype
+    )
+    x, y = x.repeat(9), x.repeat_interleave(9)
+    assert_equal(Maker().forward(elewise(name), x, y)[0], BINARY[name](x, y))
+    assert_equal(Maker().forward(elewise("CAST", out_tensor_type=Types.ACL_FLOAT), y[1:])[0], y[1:].float())
+
+
 @given(makers, shapes())
 def test_logical(make, shape):
     x, y = make.randn(*shape).to(torch.int8), make.randn(shape[-1]) > 0
@@ -118,10 +139,28 @@ def test_integer_casts(make, shape, kind):
     assert_same_bits(make.forward(elewise("CAST", out_tensor_type=Types.ACL_FLOAT), whole)[0], whole.float())
 
 
-@pytest.mark.parametrize("value", [128, float("nan"), -float("inf")])
-def test_cast_refuses_what_does_not_fit(value):
-    with pytest.raises(hans.ParameterError, match="cannot represent"):
-        Maker().forward(elewise("CAST", out_tensor_type=Types.ACL_INT8), torch.tensor([0.0, value]))
+@pytest.mark.parametrize(
+    ("kind", "dtype", "fitting", "misfits"),
+    [
+        (Types.ACL_INT8, torch.float32, [-128.9, 127.9], [128, -129, torch.nan, -torch.inf]),
+        (Types.ACL_INT32, torch.float32, [-(2.0**31), 2.0**31 - 128], [2.0**31, -(2.0**31) - 256]),
+        (Types.ACL_INT64, torch.bfloat16, [-(2.0**63), 2.0**62], [2.0**63, -(2.0**63) * 1.01, torch.nan]),
+        (Types.ACL_INT8, torch.int32, [-128, 127], [128, -129, 256]),
+        (Types.ACL_INT32, torch.int64, [-(2**31), 2**31 - 1], [2**31, -(2**31) - 1, 2**40]),
+        (Types.ACL_INT64, torch.int8, [-128, 127], []),
+    ],
+)
+def test_cast_refuses_what_does_not_fit(simd, kind, dtype, fitting, misfits):
+    param, x = elewise("CAST", out_tensor_type=kind), torch.tensor(fitting * 40_001, dtype=dtype)
+    (y,) = Maker().forward(param, x)
+    assert_same_bits(y, x.to(y.dtype))
+    for position, value in zip([-1, 70_000, 0, 9], misfits, strict=False):
+        wrong, out = x.clone(), torch.zeros_like(y)
+        wrong[position] = value
+        for outputs in None, [out]:
+            with pytest.raises(hans.ParameterError, match="cannot represent"):
+                ops.Operation(param).forward([wrong], out=outputs)
+        assert not out.any()
 
 
 def saturate(x):
@@ -151,6 +190,14 @@ def test_dynamic_quantization(make, shape):
     y, scale, offset = make.forward(param, x)
     assert_close(scale, (x.double().amax(-1).relu() + (-x).double().amax(-1).relu()) / 255, torch.float32)
     assert ((y - offset[..., None] - x.float() / scale[..., None]).abs() <= 0.501).all()
+
+
+def test_dynamic_quantization_of_zeros_and_nan(simd):
+    x = Maker().randn(3, 77)
+    x[0], x[1, 20] = 0, torch.nan
+    y, scale = Maker().forward(elewise("DYNAMIC_QUANT"), x)
+    assert_equal(scale, torch.tensor([1, torch.nan, x[2].abs().max() / 127]))
+    assert not y[:2].any()
 
 
 @given(makers, shapes())

@@ -67,7 +67,7 @@ def test_accumulator_and_result_type(make, m, dtype):
     assert_close(make.forward(param, x, weight)[0], product, torch.float32)
 
 
-@pytest.mark.parametrize("m", [1, 5, 40])
+@pytest.mark.parametrize("m", [1, 5, 22, 40])
 @pytest.mark.parametrize(
     ("shape", "transpose_b"), [((1203, 777), True), ((3, 150001), True), ((2500, 901), False)]
 )

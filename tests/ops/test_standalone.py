@@ -183,14 +183,16 @@ def test_gather_does_not_overwrite_its_indices():
         ops.gather(np.array([99, 99]), indices, out=indices)
 
 
-def test_many_short_groups_on_the_last_axis(simd):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_many_short_groups_on_the_last_axis(simd, dtype):
     repeats = torch.arange(2500) * 7 % 11
-    y_grad = Maker().randn(5, int(repeats.sum()))
+    repeats[[3, 1000]] = torch.tensor([2048, 4099])
+    y_grad = Maker(dtype).randn(5, int(repeats.sum()))
     y_grad[2, 77] = torch.nan
     assert_close(
         ops.repeat_interleave_grad(y_grad, repeats, -1),
         repeat_gradient(y_grad, repeats, 1, 2500),
-        torch.float32,
+        dtype,
     )
 
 
