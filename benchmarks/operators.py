@@ -4,6 +4,7 @@ python -m benchmarks.operators [--threads N] [--only operators|model]
 """
 
 import argparse
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -16,16 +17,23 @@ from hans.core.cpus import available_cpus
 if TYPE_CHECKING:
     from benchmarks.operator_cases import Case
 
-BUDGET_SECONDS = 0.1
-SETTLE_SECONDS = 0.03  # lets the previous library's threads stop spinning
+TIMED = ("ours", "pytorch", "numpy", "bare")
+ROUNDS = 4
+ROUND_SECONDS = 0.02
+SETTLE_SECONDS = 0.02  # lets the previous library's threads stop spinning
 
 
-def best_ms(call: Callable[[], Any]) -> float:
-    time.sleep(SETTLE_SECONDS)
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < BUDGET_SECONDS:
-        times.append(language_model.seconds(call))
-    return min(times) * 1e3
+def best_ms(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
+    """Rounds are interleaved, as the machine's speed drifts."""
+    best = dict.fromkeys(calls, math.inf)
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            time.sleep(SETTLE_SECONDS)
+            times: list[float] = []
+            while sum(times) < ROUND_SECONDS:
+                times.append(language_model.seconds(call))
+            best[name] = min(best[name], min(times) * 1e3)
+    return best
 
 
 def check_agreement(case: "Case") -> None:
@@ -39,21 +47,19 @@ def check_agreement(case: "Case") -> None:
 def print_cases(cases: Iterable["Case"]) -> None:
     for case in cases:
         check_agreement(case)
-        ours, pytorch = best_ms(case.ours), best_ms(case.pytorch)
-        numpy = case.numpy and best_ms(case.numpy)
-        ratio = min(pytorch, numpy or pytorch) / ours
-        print(
-            f"| {case.name} | {ours:.2f} | {pytorch:.2f} | {f'{numpy:.2f}' if numpy else ''} | {ratio:.2f}x "
-            f"| {case.goal}x{'' if ratio >= case.goal else ', missed'} |",
-            flush=True,
-        )
+        calls = {name: call for name in TIMED if (call := getattr(case, name))}
+        times = best_ms(calls)
+        ratio = min(times["pytorch"], times.get("numpy", math.inf)) / times["ours"]
+        cells = " | ".join(f"{times[name]:.2f}" if name in times else "" for name in TIMED)
+        verdict = "" if ratio >= case.goal else ", missed"
+        print(f"| {case.name} | {cells} | {ratio:.2f}x | {case.goal}x{verdict} |", flush=True)
 
 
 def main() -> None:
     # Imported here, so that the process in which memory is measured stays without torch.
     import torch
 
-    from benchmarks.operator_cases import operation_cases, standalone_cases
+    from benchmarks.operator_cases import mode_cases, operation_cases, standalone_cases
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=available_cpus())
@@ -66,10 +72,10 @@ def main() -> None:
     print(f"# Operators on {options.threads} threads, beside PyTorch {torch.__version__}")
     for dtype in (torch.float32, torch.bfloat16, torch.float16) if options.only != "model" else ():
         print(f"\n## {str(dtype).removeprefix('torch.')}\n")
-        print("| operator | hans ms | PyTorch ms | NumPy ms | speed over the faster peer | goal |")
-        print("|---|---|---|---|---|---|")
-        print_cases(standalone_cases(dtype, options.threads))
-        print_cases(operation_cases(dtype, options.threads))
+        print("| operator | hans ms | PyTorch ms | NumPy ms | bare ms | speed over the faster peer | goal |")
+        print("|---|---|---|---|---|---|---|")
+        for cases in (standalone_cases, operation_cases, mode_cases):
+            print_cases(cases(dtype, options.threads))
     if options.only != "operators":
         language_model.report(options.model, options.threads)
 
