@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from hans.core.errors import ParameterError
 from hans.core.view import TensorView
 from hans.ops import _rows
@@ -29,7 +27,7 @@ def rope_mode(param: Fields[RopeParam]) -> Mode:
         if lengths.ndim != 1 or exact_sum(lengths) != tokens:
             raise ParameterError(f"seqlen must be a vector that adds up to the {tokens} tokens")
         is_adjacent = coefficient == width
-        size = q.shape[2] if len(q.shape) == 3 else _flat_head_size(q, k, cos, sin, is_adjacent)
+        size = q.shape[2] if len(q.shape) == 3 else _flat_head_size(q, k, cos, sin, coefficient)
         if not size or size % 2 or width not in (size, size // 2):
             raise ParameterError(
                 f"cos is {width} wide, and must cover all or half of an even head size, {size}"
@@ -51,10 +49,26 @@ def rope_mode(param: Fields[RopeParam]) -> Mode:
     return Mode(("q", "k", "cos", "sin", "seqlen"), 2, run)
 
 
-def _flat_head_size(q: TensorView, k: TensorView, cos: TensorView, sin: TensorView, is_adjacent: bool) -> int:
-    """Flat q and k do not give the size. A full table for adjacent pairs shows itself by repeating angles."""
+def _flat_head_size(q: TensorView, k: TensorView, cos: TensorView, sin: TensorView, coefficient: int) -> int:
+    """Flat q and k do not give the size. Full tables show themselves by holding each pair's angle twice."""
     width = cos.shape[1]
-    if not is_adjacent or q.shape[1] % (2 * width) or k.shape[1] % (2 * width):
+    if not width or q.shape[1] % (2 * width) or k.shape[1] % (2 * width):
         return width
-    repeats = all(np.array_equal(table[:, ::2], table[:, 1::2]) for table in (cos.array(), sin.array()))
-    return width if repeats else 2 * width
+    if coefficient == width:
+        return width if _pairs_agree(cos, 1) and _pairs_agree(sin, 1) else 2 * width
+    if coefficient not in (2, 4) or width % coefficient:
+        return 2 * width
+    if _pairs_agree(cos, width // coefficient) and _pairs_agree(sin, width // coefficient):
+        return width
+    raise ParameterError(
+        f"cos and sin do not repeat each angle, so the head size of flat q and k could be {width} or "
+        f"{2 * width}: pass q and k as [tokens, heads, size]"
+    )
+
+
+def _pairs_agree(table: TensorView, span: int) -> bool:
+    """Whether the members of each pair, which lie `span` columns apart, have the same bits."""
+    if table.shape[1] % (2 * span):
+        return False
+    pairs = table.array().view(f"u{table.dtype.itemsize}").reshape(-1, 2, span)
+    return bool((pairs[:, 0] == pairs[:, 1]).all())

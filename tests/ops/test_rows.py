@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+import hans
 from hans import ops
 from tests.ops.tensors import Maker, assert_close, assert_same_bits, makers, shapes
 
@@ -106,11 +107,20 @@ def test_rope(make, size, style, half_tables, flat):
 
     if not half_tables:
         tables = [table.view(7, -1, 1, span).expand(-1, -1, 2, -1).reshape(7, size) for table in tables]
-    if flat and (style == "adjacent" or not half_tables):
+    if flat and (style == "adjacent" or not half_tables or (size == 12 and style == 4)):
         q, k = q.flatten(1), k.flatten(1)
     param = ops.RopeParam(rotary_coeff=tables[0].shape[1] if style == "adjacent" else style)
     for result, x in zip(make.forward(param, q, k, *tables, torch.tensor([3, 4])), (q, k), strict=True):
         assert_close(result, rotated(x), make.dtype)
+
+
+@pytest.mark.parametrize("coefficient", [2, 4])
+def test_rope_refuses_to_guess_the_head_size(coefficient):
+    q, angles, param = Maker().randn(3, 2, 16), Maker().randn(3, 8), ops.RopeParam(rotary_coeff=coefficient)
+    with pytest.raises(hans.ParameterError, match=r"cos and sin .* 8 or 16"):
+        Maker().forward(param, q.flatten(1), q.flatten(1), angles.cos(), angles.sin(), [3])
+    at_rest = Maker().forward(param, q.flatten(1), q.flatten(1), torch.ones(3, 8), torch.zeros(3, 8), [3])
+    assert_same_bits(at_rest[0], q.flatten(1))
 
 
 @given(makers, shapes(), st.sampled_from([[2, 2], [3, 3, 3], [1, 40], [5, 0, 2]]), st.data())
