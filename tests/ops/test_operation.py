@@ -6,6 +6,7 @@ import pytest
 import hans
 from hans import ops
 from hans.codec.compressed_tensor import CompressedTensor
+from tests.ops.against_numpy import check_all
 from tests.ops.test_attention import encoder
 from tests.ops.test_elementwise import activation, elewise
 
@@ -103,3 +104,7 @@ def test_tensors_at_odd_addresses():
     x[:] = 2
     ops.Operation(elewise("MUL")).forward([x, x], out=[out])
     assert (ops.Operation(ops.LinearParam(has_bias=False)).forward([x, out])[0] == 64).all()
+
+
+def test_the_checks_for_other_architectures_hold_here(simd):
+    assert check_all()

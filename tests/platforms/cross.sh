@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds hans for the other architecture, runs it on Debian's Python under qemu, and compares its output
-# with this machine's. Needs that architecture's gcc and qemu-user; the rest is unpacked under build/.
+# with this machine's, and its operators with NumPy.
+# Needs that architecture's gcc and qemu-user; the rest is unpacked under build/.
 set -euo pipefail
 python=$(realpath --no-symlinks "$1")
 if [ "$(uname -m)" = x86_64 ]; then machine=aarch64 debian=arm64 simd=neon; else machine=x86_64 debian=amd64 simd=avx2; fi
@@ -28,16 +29,26 @@ fi
 rm -rf "$work/site/hans"
 find hans -name '*.py' -print0 | xargs -0 cp --parents -t "$work/site"
 "$python" setup.py --version >/dev/null # generates the C
-cc="$machine-linux-gnu-gcc -shared -fPIC -fwrapv -fno-strict-aliasing -w -I$root/usr/include/$version -idirafter $root/usr/include -Ihans/codec/simd"
-find hans/core hans/codec -name '*.pyx' | while read -r source; do
+cc="$machine-linux-gnu-gcc -shared -fPIC -fwrapv -fno-strict-aliasing -w -I$root/usr/include/$version -idirafter $root/usr/include -Ihans/codec/simd -Iops/simd"
+find ops hans/core hans/codec -name '*.pyx' | while read -r source; do
     module=${source%.pyx}
-    if [ "$module" = hans/codec/_simd ]; then extra="-O3 hans/codec/simd/*.c"; else extra=-O1; fi
-    echo "$cc $extra build/cython/$module.c -o $work/site/$module.so"
+    case $module in
+        hans/codec/_simd) extra="-O3 hans/codec/simd/*.c" ;;
+        ops/_loops) extra="-O3 ops/simd/*.c" ;;
+        ops/*) extra=-O0 ;;
+        *) extra=-O1 ;;
+    esac
+    echo "$cc $extra build/cython/$module.c -lm -o $work/site/hans/${module#hans/}.so"
 done | xargs -d '\n' -n 1 -P "$(nproc)" sh -c
 
 "$python" -m tests.platforms.digests >"$work/native.txt"
 ln -sfn "$PWD/tests" "$work/site/tests"
-(cd "$work/site" && HANS_SIMD=$simd OPENBLAS_NUM_THREADS=1 env -u OPENBLAS_CORETYPE \
-    qemu-$machine -cpu max -L "$root" "$root/usr/bin/$version" -m tests.platforms.digests) >"$work/emulated.txt"
+emulate() {
+    (cd "$work/site" && HANS_SIMD=$simd OPENBLAS_NUM_THREADS=1 env -u OPENBLAS_CORETYPE \
+        qemu-$machine -cpu max -L "$root" "$root/usr/bin/$version" -m "$1")
+}
+emulate tests.platforms.digests >"$work/emulated.txt"
 diff "$work/native.txt" "$work/emulated.txt"
 echo "$simd under qemu: $(wc -l <"$work/emulated.txt") outputs round-trip, and equal this machine's"
+checked=$(emulate tests.ops.against_numpy)
+echo "$machine under qemu: $checked results of the operators agree with NumPy"
