@@ -19,6 +19,7 @@ cdef enum:
     SEAT_BYTES = MAX_SEGMENT + SCRATCH_SIZE
     STRIP_COLUMNS = 1024  # at most, so that their sums stay in cache
     STRIP_ROWS = 8
+    DEEP_STRIP_ROWS = 32  # from four vectors on, moving their sums costs more than reading many rows at once
 
 cdef struct Product:
     const Loops* loops
@@ -173,8 +174,9 @@ cdef int strip_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef Py_ssize_t column = index * job.width, n = min(job.width, job.columns - column), row = 0, i
     cdef Py_ssize_t itemsize = job.weight.itemsize, size = job.columns * itemsize
     cdef Rows rows = Rows(&spare[0], job.weight.element, n * itemsize if layout.rank else size, 0, n)
+    cdef Py_ssize_t step = DEEP_STRIP_ROWS if job.vectors >= 4 and not layout.rank else STRIP_ROWS
     while row < job.depth:
-        rows.count = min(STRIP_ROWS, job.depth - row)
+        rows.count = min(step, job.depth - row)
         if not layout.rank:
             rows.data = layout.data + row * size + column * itemsize
         for i in range(rows.count if layout.rank else 0):
