@@ -126,13 +126,13 @@ cdef int seam_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     return 0
 
 
-cdef Py_ssize_t list_pieces(Compressed* job, list frames) except -1:
+cdef Py_ssize_t list_pieces(Compressed* job, weight) except -1:
     """Ends the list with a piece that holds only the end. Returns the number of seams."""
     cdef Frame frame
     cdef TensorView payload
     cdef Piece* piece = job.pieces
     cdef Py_ssize_t segment, start, end = 0, seams = 0, size = job.product.row_bytes
-    for frame, payload in frames:
+    for frame, payload in zip(weight._frames, weight._payloads):
         for segment in range(frame.count):
             start = end + segment * frame.segment_size
             if start % size and not (seams and job.seam_rows[seams - 1] == start // size):
@@ -150,12 +150,11 @@ def dot_compressed_rows(TensorView x not None, weight, TensorView out not None, 
     """As `dot_rows`, bit for bit. Each segment is multiplied while it is in the cache of its decoder."""
     cdef Compressed job
     cdef Outcome outcome
-    cdef list frames = weight._frames
-    cdef Py_ssize_t count = sum([(<Frame?>entry[0]).count for entry in frames])
+    cdef Py_ssize_t count = sum([(<Frame?>frame).count for frame in weight._frames])
     cdef Scratch _memory = prepare(&job.product, x, weight._dtype, weight._shape)
     cdef Scratch lists = Scratch((count + 1) * (sizeof(Piece) + sizeof(Py_ssize_t)))
     job.pieces, job.seam_rows = <Piece*>lists.data, <Py_ssize_t*>(<Piece*>lists.data + count + 1)
-    cdef Py_ssize_t seam_count = list_pieces(&job, frames)
+    cdef Py_ssize_t seam_count = list_pieces(&job, weight)
     cdef Scratch seams = Scratch(seam_count * job.product.row_bytes)
     cdef int seats = thread_count(threads, count)
     cdef Scratch scratch = borrow_scratch(<size_t>seats * SEAT_BYTES)

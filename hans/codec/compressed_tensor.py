@@ -32,22 +32,20 @@ class CompressedTensor:
 
     def _hold(self, dtype: DType, shape: tuple[int, ...], frames: Iterable[Any]) -> None:
         self._dtype, self._shape = dtype, shape
-        self._frames: list[tuple[Frame, TensorView]] = []
+        self._payloads = [view_of(blob, "a frame") for blob in frames]
+        self._frames = [Frame(payload, "the compressed tensor") for payload in self._payloads]
         self._segments: list[tuple[Frame, TensorView, int]] = []
         self._starts: list[int] = []  # of each segment in the plain bytes, then their end
         end = 0
-        for blob in frames:
-            payload = view_of(blob, "a frame")
-            frame = Frame(payload, "the compressed tensor")
+        for frame, payload in zip(self._frames, self._payloads, strict=True):
             frame.check_length(payload.nbytes)
             if frame.has_base:
                 raise MismatchError("a tensor that was compressed against a base cannot stay compressed")
-            self._frames.append((frame, payload))
             self._segments += [(frame, payload, index) for index in range(frame.count)]
             self._starts += range(end, end + frame.nbytes, frame.segment_size)
             end += frame.nbytes
         self._starts.append(end)
-        self._largest_segment = max((frame.segment_size for frame, _ in self._frames), default=0)
+        self._largest_segment = max((frame.segment_size for frame in self._frames), default=0)
         if end != self.nbytes:
             raise CorruptDataError(f"the frames hold {end} bytes, and {dtype} {shape} takes {self.nbytes}")
 
@@ -66,7 +64,7 @@ class CompressedTensor:
 
     @property
     def compressed_nbytes(self) -> int:
-        return sum(payload.nbytes for _, payload in self._frames)
+        return sum(payload.nbytes for payload in self._payloads)
 
     def decompress(
         self, *, framework: str = "np", threads: int | None = None, max_output_size: int | None = None
@@ -89,7 +87,7 @@ class CompressedTensor:
             first = stop
 
     def __reduce__(self) -> tuple[Any, ...]:
-        frames = [payload.read(0, payload.nbytes) for _, payload in self._frames]
+        frames = [payload.read(0, payload.nbytes) for payload in self._payloads]
         return self._from_frames, (self._dtype, self._shape, frames)
 
     def __repr__(self) -> str:
