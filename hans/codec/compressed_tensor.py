@@ -33,11 +33,11 @@ class CompressedTensor:
     def _hold(self, dtype: DType, shape: tuple[int, ...], frames: Iterable[Any]) -> None:
         self._dtype, self._shape = dtype, shape
         self._payloads = [view_of(blob, "a frame") for blob in frames]
+        self._frames = [Frame(payload, "the compressed tensor") for payload in self._payloads]
         self._segments: list[tuple[Frame, TensorView, int]] = []
         self._starts: list[int] = []  # of each segment in the plain bytes, then their end
         end = 0
-        for payload in self._payloads:
-            frame = Frame(payload, "the compressed tensor")
+        for frame, payload in zip(self._frames, self._payloads, strict=True):
             frame.check_length(payload.nbytes)
             if frame.has_base:
                 raise MismatchError("a tensor that was compressed against a base cannot stay compressed")
@@ -45,7 +45,7 @@ class CompressedTensor:
             self._starts += range(end, end + frame.nbytes, frame.segment_size)
             end += frame.nbytes
         self._starts.append(end)
-        self._largest_segment = max((frame.segment_size for frame, _, _ in self._segments), default=0)
+        self._largest_segment = max((frame.segment_size for frame in self._frames), default=0)
         if end != self.nbytes:
             raise CorruptDataError(f"the frames hold {end} bytes, and {dtype} {shape} takes {self.nbytes}")
 
