@@ -1,0 +1,106 @@
+"""A compressed file: its preamble, records and trailer."""
+
+from typing import NamedTuple
+
+from .base_note import base_for
+from .container_index import read_index
+from .conventions import Cursor, crc, require, require_known
+from .features import meet
+from .frame import HAS_BASE, read_frame
+
+MAGIC = b"\x89HNS"
+MAY_COPY, MAY_HAVE_BASE = 1, 2
+FRAME, COPY, INDEX = 1, 2, 3
+
+
+class Container(NamedTuple):
+    original: bytes
+    index: dict
+    tensors: dict
+
+
+class Record(NamedTuple):
+    kind: int
+    size: int
+    content: int
+    note: bytes
+    payload: bytes
+    start: int  # in the original
+    length: int  # in the container
+
+
+def read_container(data, base=None):
+    """`base` is the base model, as {place: {(dtype, tensor name): bytes}}."""
+    cursor = Cursor(data)
+    require_known(cursor.take(4) == MAGIC, "magic", data[:4])
+    version, flags = cursor.u8(), cursor.u8()
+    cursor.check("preamble")
+    require_known(version == 1, "version", version)
+    require_known(flags < 4, "flags", flags)
+    meet("container flags", flags)
+
+    original, records = bytearray(), []
+    while (record := _read_record(cursor, len(original))).kind != INDEX:
+        require(1 <= record.size <= 1 << 21, "a record holds 1 to 2^21 bytes")
+        if record.kind == FRAME:
+            original += _read_framed(record, flags, base)
+        else:
+            require(flags & MAY_COPY, "the preamble announces copies")
+            original += _read_copied(record, original, records)
+        records.append(record)
+    meet("records", len(records) if len(records) < 2 else "several")
+    require(record.size == 0 and not record.note, "the index has no size and no note")
+    require(crc(record.payload) == record.content, "the index matches its checksum")
+
+    index_position = cursor.position - record.length
+    trailer = Cursor(cursor.take(20))
+    require((trailer.u64(), trailer.u64()) == (index_position, len(original)), "the trailer fits the records")
+    trailer.check("trailer")
+    cursor.finish()
+    return Container(bytes(original), *read_index(record.payload, records, bytes(original)))
+
+
+def read_folder(folder, base=None):
+    """Returns the original files' bytes, by path."""
+    files = {}
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        name, data = path.relative_to(folder).as_posix(), path.read_bytes()
+        if name.endswith(".hans"):
+            meet("folder", "container")
+            files[name.removesuffix(".hans")] = read_container(data, base).original
+        else:
+            meet("folder", "other file")
+            files[name] = data
+    return files
+
+
+def _read_record(cursor, start):
+    fields = Cursor(cursor.take(15))
+    kind, note_length, payload_length = fields.u8(), fields.u16(), fields.u32()
+    size, content = fields.u32(), fields.u32()
+    check, note = cursor.u32(), cursor.take(note_length)
+    require(crc(fields.data + note + start.to_bytes(8, "little")) == check, "a record matches its checksum")
+    require_known(kind in (FRAME, COPY, INDEX), "record kind", kind)
+    meet("record kind", kind)
+    payload = cursor.take(payload_length)
+    return Record(kind, size, content, note, payload, start, 19 + note_length + payload_length)
+
+
+def _read_framed(record, flags, base):
+    require(not record.note or flags & MAY_HAVE_BASE, "the preamble announces a base")
+    frame = read_frame(record.payload, base_for(record.note, record.size, base) if record.note else None)
+    require(bool(frame.flags & HAS_BASE) == bool(record.note), "only a frame with a base has a note")
+    require(len(frame.content) == record.size, "a frame has its record's size")
+    require(frame.header_checksum == record.content, "a frame belongs to its record")
+    return frame.content
+
+
+def _read_copied(record, original, earlier):
+    require(len(record.note) == 8 and not record.payload, "a copy has an offset, and no payload")
+    start = int.from_bytes(record.note, "little")
+    end = start + record.size
+    require(end <= record.start, "a copy's bytes end at or before its start")
+    sources = [source for source in earlier if source.start < end and start < source.start + source.size]
+    require(all(source.kind == FRAME for source in sources), "a copy's bytes lie in frame records")
+    require(crc(original[start:end]) == record.content, "a copy matches its checksum")
+    return original[start:end]
