@@ -1,7 +1,7 @@
 """A slow, plain decoder of docs/format.md, written from that page. It must not import hans."""
 
 from .checkpoint import read_checkpoint
-from .container import read_container, read_folder
+from .container import read_base_model, read_container, read_folder
 from .conventions import Invalid, Unknown
 from .features import FEATURES, features_met
 from .frame import read_frame
@@ -12,6 +12,7 @@ __all__ = [
     "Invalid",
     "Unknown",
     "features_met",
+    "read_base_model",
     "read_checkpoint",
     "read_container",
     "read_folder",

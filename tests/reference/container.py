@@ -74,6 +74,16 @@ def read_folder(folder, base=None):
     return files
 
 
+def read_base_model(path):
+    """Lists a container, or a folder of them, as a base. Its tensors are row-major, and of listed dtypes."""
+    root, files = (path, path.rglob("*.hans")) if path.is_dir() else (path.parent, [path])
+    model = {}
+    for file in files:
+        place, tensors = file.relative_to(root).as_posix(), read_container(file.read_bytes()).tensors
+        model[place.removesuffix(".hans")] = {(x.dtype, name): x.content for name, x in tensors.items()}
+    return model
+
+
 def _read_record(cursor, start):
     fields = Cursor(cursor.take(15))
     kind, note_length, payload_length = fields.u8(), fields.u16(), fields.u32()
@@ -91,6 +101,9 @@ def _read_framed(record, flags, base):
     frame = read_frame(record.payload, base_for(record.note, record.size, base) if record.note else None)
     require(bool(frame.flags & HAS_BASE) == bool(record.note), "only a frame with a base has a note")
     require(len(frame.content) == record.size, "a frame has its record's size")
+    require(frame.header_length <= 1024, "a record's frame has a header of at most 1024 bytes")
+    most = record.size + 13 * (record.size // 24576) + 90
+    require(len(record.payload) <= most, "a record's frame is not much longer than its content")
     require(frame.header_checksum == record.content, "a frame belongs to its record")
     return frame.content
 

@@ -45,6 +45,7 @@ def _read_tensor(original, dtype, shape, offset, strides, declared):
     meet("index", "strides", when=strides is not None)
     meet("index", "declared", when=declared is not None)
 
+    require(min([offset, *shape, *(strides or [])]) >= 0, "no offset, extent or stride is negative")
     size = itemsize * math.prod(shape)
     if strides is None:
         content = original[offset : offset + size]

@@ -2,6 +2,8 @@
 
 import google_crc32c
 
+from .features import meet
+
 
 class Invalid(Exception):
     """The data breaks a rule."""
@@ -65,6 +67,7 @@ class Cursor:
             byte = self.u8()
             value |= (byte & 0x7F) << 7 * i
             if byte < 0x80:
+                meet("varint", "longer than it need be", when=i > 0 and byte == 0)
                 return value
         raise Invalid("a varint has at most 9 bytes")
 

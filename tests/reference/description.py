@@ -25,6 +25,7 @@ def read_description(cursor, magic):
     require_known(cursor.take(4) == magic, "magic", cursor.data[:4])
     version, flags = cursor.u8(), cursor.u8()
     fields = Cursor(cursor.take(cursor.varint()))
+    require(len(fields.data) <= 1 << 20, "the length is at most 2^20")
     cursor.check("description")
     require_known(version == 1, "version", version)
     require_known(flags < 4, "flags", flags)

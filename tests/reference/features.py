@@ -4,6 +4,7 @@ import contextlib
 
 WIDTHS = [1, 2, 4, 8]
 VALUES_BY_TOPIC = {
+    "varint": ["longer than it need be"],
     # Description
     "dtype code": [*range(32), 255],
     "dtype text": ["type string", "ml_dtypes", "array", "structure", "title"],
@@ -16,6 +17,8 @@ VALUES_BY_TOPIC = {
     **{f"filter {number} width": WIDTHS for number in range(4)},
     "fills": range(3),
     "fill width": WIDTHS,
+    "fills under": ["planes", "scaled"],
+    "filter under": ["planes", "scaled", "delta"],
     "words": [
         "tail",
         "none left for the model",

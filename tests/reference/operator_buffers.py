@@ -29,6 +29,7 @@ def read_operator_buffers(mantissa, fixed, var):
     require(n >= 32768 and n % 64 == 0, "there are at least 32768 elements, in multiples of 64")
     require(len(mantissa) == n * (itemsize - 1), "mantissa has each element's bytes but the last")
     require(cursor.position <= fixed_used <= min(capacity, len(fixed)), "fixed has its used bytes")
+    require(capacity < 1 << 62, "the capacity is less than 2^62")
     require(var_used <= len(var), "var has its used bytes")
     require(_probes(mantissa) == mantissa_probes, "mantissa matches its probes")
     require(_probes(var[:var_used]) == var_probes, "var matches its probes")

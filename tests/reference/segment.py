@@ -29,14 +29,13 @@ def read_segment(data, size, base):
 def _read_piece_of_words(cursor, model_byte, size, base):
     model, width, fills = WORD_MODELS.get(model_byte & 7), 1 << (model_byte >> 3 & 3), model_byte >> 6
     order = "big" if model_byte & 32 else "little"
-    require_known(model and fills <= 2, "model byte", model_byte)
+    require_known(model and fills <= (0 if model == "delta" else 2), "model byte", model_byte)
     options = cursor.u8()
     word_filter, rotation = options & 3, options >> 2
     require_known(rotation <= (7 if model == "planes" else 0), "options byte", options)
     drop = cursor.u8() if word_filter == 3 else 0
     require(drop < 8 * width, "drop is less than a word's bits")
     require(base is not None or (word_filter != 3 and model != "delta"), "a delta needs a base")
-    require(model != "delta" or fills == 0, "the delta model takes no fills")
     tail = cursor.take(size % width)
 
     meet("model", model)
@@ -44,6 +43,8 @@ def _read_piece_of_words(cursor, model_byte, size, base):
     meet(f"{model} byte order", order)
     meet(f"filter {word_filter} width", width)
     meet("fills", fills)
+    meet("fills under", model, when=fills)
+    meet("filter under", model, when=word_filter)
     meet("words", "tail", when=tail)
     meet("words", "filter with drop", when=drop)
     meet("words", "filter with fills", when=word_filter and fills)

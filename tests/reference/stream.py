@@ -9,9 +9,11 @@ LANES = [1, 32, 64, 128]
 MODES = {0: "raw", 1: "packed", 2: "narrow", 3: "wide", 4: "zstd"}
 
 
-def mode_of(header):
+def mode_of(header, contexts=1):
     mode, lane_code, tables = MODES.get(header & 7), header >> 3 & 3, (header >> 5) + 1
-    is_listed = {"narrow": tables == 1, "wide": lane_code < 3}.get(mode, header in MODES)
+    is_listed = {"narrow": tables == 1, "wide": lane_code < 3 and tables in (1, contexts)}.get(
+        mode, header in MODES
+    )
     require_known(is_listed, "stream header", header)
     return mode
 
@@ -19,7 +21,7 @@ def mode_of(header):
 def read_stream(cursor, n, contexts=1, column_contexts=(0,)):
     """The context of value `i` is `column_contexts[i % len(column_contexts)]`."""
     header = cursor.u8()
-    mode = mode_of(header)
+    mode = mode_of(header, contexts)
     meet("stream", mode)
     if mode == "raw":
         return cursor.take(n)
@@ -28,7 +30,6 @@ def read_stream(cursor, n, contexts=1, column_contexts=(0,)):
     if mode == "zstd":
         return read_zstd_block(cursor, n)
     lanes, tables = LANES[header >> 3 & 3], (header >> 5) + 1
-    require(tables in (1, contexts), "there is one table, or one for each context")
     variant = NARROW if mode == "narrow" else WIDE
     return read_rans(cursor, n, variant, lanes, tables, column_contexts if tables > 1 else (0,))
 

@@ -18,4 +18,7 @@ def read_zstd_frame(data, expected_size=None):
 
 
 def read_zstd_block(cursor, size):
-    return read_zstd_frame(cursor.take(cursor.varint()), size)
+    data = cursor.take(cursor.varint())
+    content = read_zstd_frame(data, size)
+    require(zstandard.get_frame_parameters(data).window_size <= 262144, "the window is at most 262144 bytes")
+    return content
