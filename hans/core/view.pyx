@@ -12,7 +12,7 @@ from hans.core.dlpack import describe_dlpack
 from hans.core.dtypes import BY_NUMPY, UINT8, from_numpy
 from hans.core.errors import ParameterError, missing
 from hans.core.lazy_numpy import np
-from hans.core.torch_tensors import describe_torch
+from hans.core.torch_memory import describe_torch
 
 cdef enum:
     TILE_ROWS = 32
@@ -174,7 +174,7 @@ cpdef TensorView any_view_of(object tensor, str name, object stream):
         raise missing(name)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
-        return described_view("pt", describe_torch(tensor, name))
+        return described_view("pt", describe_torch(torch, tensor, name))
     if isinstance(tensor, (np.ndarray, np.generic)):
         if hasattr(tensor, "mask") and hasattr(tensor, "filled"):
             raise ParameterError(f"{name} is a masked array, whose mask would be lost: pass its parts")
