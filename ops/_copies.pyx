@@ -5,7 +5,8 @@ from libc.string cimport memcpy
 
 from _floats cimport ceil_div, run
 
-from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
+from hans.core.layout cimport Layout, place_for, read_bytes, write_bytes
+from hans.core.view cimport TensorView
 
 
 cdef extern from * nogil:

@@ -8,9 +8,10 @@ from _floats cimport Element, Loops, Operand, Rows, ceil_div, element_of, load_i
 from hans.codec._buffers cimport MAX_SEGMENT, SCRATCH_SIZE
 from hans.codec._frame_decoder cimport Frame
 from hans.codec._header cimport raise_for
+from hans.core.layout cimport Layout, read_bytes
 from hans.core.memory cimport Scratch, borrow_scratch, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
-from hans.core.view cimport Layout, TensorView, read_bytes
+from hans.core.view cimport TensorView
 
 from hans.ops._loops import table_address
 

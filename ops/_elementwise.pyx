@@ -6,8 +6,9 @@ cimport _floats as f
 from _floats cimport CHUNK, CONSTANT_RUN, TASK, Formula, Operand, Run, address_of, ceil_div, load, load_into
 from _floats cimport operand, place, run, store
 
+from hans.core.layout cimport Layout, place_for, read_bytes, write_bytes
 from hans.core.pool cimport Task
-from hans.core.view cimport Layout, TensorView, place_for, read_bytes, view_of, write_bytes
+from hans.core.view cimport TensorView, view_of
 
 from hans.ops._loops import table_address
 

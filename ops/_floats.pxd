@@ -3,8 +3,9 @@
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, uint8_t
 
+from hans.core.layout cimport Layout, place_for, read_bytes, write_bytes
 from hans.core.pool cimport Task, run_in_shares, thread_count
-from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
+from hans.core.view cimport TensorView
 
 
 cdef extern from "float_kernels.h" nogil:

@@ -14,7 +14,8 @@ from hans.codec._buffers cimport sample_position, store_word, take, take_varint,
 from hans.codec._checksum cimport crc32c
 from hans.codec._histogram cimport ONE_BIT, Histogram, count_all, entropy
 from hans.codec._simd cimport Binning, vector
-from hans.codec._stream cimport Source, ended_cleanly, next_block, open_stream, write_stream
+from hans.codec._stream_decoder cimport Source, ended_cleanly, next_block, open_stream
+from hans.codec._stream_encoder cimport write_stream
 
 cdef enum:
     UNCHANGED = 127

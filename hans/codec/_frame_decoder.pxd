@@ -1,8 +1,9 @@
 from libc.stdint cimport uint8_t, uint32_t
 
 from hans.codec._header cimport Description
+from hans.core.layout cimport Layout
 from hans.core.memory cimport Scratch
-from hans.core.view cimport Layout, TensorView
+from hans.core.view cimport TensorView
 
 cdef struct Segment:
     size_t start  # in the frame

@@ -9,9 +9,10 @@ from hans.codec._frame cimport HAS_BASE, IS_BYTES, entry_size
 from hans.codec._header cimport Description, raise_for
 from hans.codec._segment cimport SEGMENT_OVERHEAD, WRONG_BASE
 from hans.codec._segment_decoder cimport decode_segment
+from hans.core.layout cimport Layout, contiguous_layout, place_for, read_bytes, write_bytes
 from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
-from hans.core.view cimport Layout, TensorView, contiguous_layout, place_for, read_bytes, write_bytes
+from hans.core.view cimport TensorView
 
 from hans.codec._header import FRAME_MAGIC
 from hans.core.errors import CorruptDataError, MismatchError
@@ -32,7 +33,7 @@ cdef int decode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef size_t offset = index * job.segment_size, size = min(job.segment_size, job.target.nbytes - offset)
     cdef const uint8_t* start = job.payload.data + (job.segments[index].start - job.payload_start)
     cdef size_t length = job.segments[index + 1].start - job.segments[index].start
-    cdef Reader reader = Reader(start, start + length, job.payload.data + job.payload.nbytes, True, False)
+    cdef Reader reader = Reader(start, start + length, job.payload.data + job.payload.nbytes, True, 0)
     cdef const uint8_t* base = NULL
     if job.base:
         base = read_bytes(job.base, offset, size, reserve(&arena, size))
@@ -53,7 +54,7 @@ cdef class Frame(Description):
     def __cinit__(self, TensorView view not None, str what):
         assert view.layout.rank == 0
         cdef const uint8_t* start = view.layout.data
-        cdef Reader reader = Reader(start, start + view.nbytes, start + view.nbytes, True, False)
+        cdef Reader reader = Reader(start, start + view.nbytes, start + view.nbytes, True, 0)
         self.what = what
         self.read(&reader, FRAME_MAGIC, what, IS_BYTES | HAS_BASE)
         cdef uint64_t segment_size = take_varint(&reader), length

@@ -11,9 +11,10 @@ from hans.codec._header cimport description_bound, put_description, raise_for, t
 from hans.codec._segment cimport OK, OUT_OF_MEMORY, SEGMENT_OVERHEAD
 from hans.codec._segment_encoder cimport Hints, encode_segment
 from hans.codec._simd cimport vector
+from hans.core.layout cimport Layout, read_bytes
 from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
 from hans.core.pool cimport Outcome, pass_turn, run_parallel, thread_count, wait_for_turn
-from hans.core.view cimport Layout, TensorView, read_bytes
+from hans.core.view cimport TensorView
 
 from hans.codec._header import FRAME_MAGIC
 from hans.core.dtypes import Kind

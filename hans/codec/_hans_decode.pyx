@@ -10,9 +10,11 @@ from hans.codec._planes cimport join_source, sum_up_to
 from hans.codec._segment cimport MALFORMED, OK, WRONG_CHECKSUM
 from hans.codec._simd cimport Joining
 from hans.codec._slots cimport Place, new_dealer
-from hans.codec._stream cimport ZSTD, Source, ended_cleanly, open_stream
+from hans.codec._stream cimport ZSTD
+from hans.codec._stream_decoder cimport Source, ended_cleanly, open_stream
+from hans.core.layout cimport Layout, place_for, read_bytes, write_bytes
 from hans.core.pool cimport Outcome, run_parallel
-from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
+from hans.core.view cimport TensorView
 
 cdef enum:
     WORKSPACE = 4 * MAX_SEGMENT  # for each thread

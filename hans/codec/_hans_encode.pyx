@@ -9,10 +9,11 @@ from hans.codec._fields cimport split_top
 from hans.codec._histogram cimport Histogram, count_all
 from hans.codec._pdf cimport plan_from_pdf, sign_last
 from hans.codec._slots cimport RESHUFF, Dealer, Place, deal, new_dealer
-from hans.codec._stream cimport Plan, write_planned
+from hans.codec._stream_encoder cimport Plan, write_planned
+from hans.core.layout cimport Layout, place_for, read_bytes, write_bytes
 from hans.core.memory cimport Scratch
 from hans.core.pool cimport Outcome, pass_turn, run_parallel, wait_for_turn
-from hans.core.view cimport Layout, TensorView, place_for, read_bytes, write_bytes
+from hans.core.view cimport TensorView
 
 from hans.codec._operator_header import MAX_HEADER, header_size, make_header, probe_host
 from hans.codec._pdf import pdf_from_counts

@@ -11,7 +11,7 @@ from hans.codec._buffers cimport put_varint, store_word, take, take_varint, take
 from hans.codec._checksum cimport crc32c
 from hans.codec._segment cimport MALFORMED, OUT_OF_MEMORY, UNKNOWN_GRID, UNKNOWN_MODEL, UNKNOWN_OPTIONS
 from hans.codec._segment cimport UNKNOWN_STREAM, WRONG_BASE
-from hans.core.view cimport MAX_RANK
+from hans.core.layout cimport MAX_RANK
 
 from hans.core.dtypes import BY_CODE, DESCRIBED, from_text, to_text
 from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnknownModeError, UnsupportedFormatError

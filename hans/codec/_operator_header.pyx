@@ -10,7 +10,8 @@ from hans.codec._checksum cimport crc32c
 from hans.codec._header cimport put_description
 from hans.codec._segment cimport SEGMENT_OVERHEAD
 from hans.codec._slots cimport FITTED, RESHUFF, Dealer, Place, deal, new_dealer
-from hans.core.view cimport TensorView, read_bytes
+from hans.core.layout cimport read_bytes
+from hans.core.view cimport TensorView
 
 from hans.codec._header import OPERATOR_MAGIC
 from hans.codec._slots import DTYPES, ELEMENT_MULTIPLE, MIN_ELEMENTS

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from hans.codec._stream cimport Plan
+from hans.codec._stream_encoder cimport Plan
 
 
 cdef inline uint8_t sign_last(uint8_t top) noexcept nogil:

@@ -6,7 +6,8 @@ from libc.string cimport memcpy
 from hans.codec._buffers cimport bit_length, ceil_div
 from hans.codec._histogram cimport Histogram
 from hans.codec._rans cimport encoding_table
-from hans.codec._stream cimport NARROW, RAW, WIDE, lanes_for, plan_from_counts, put_rans_header
+from hans.codec._stream cimport NARROW, RAW, WIDE
+from hans.codec._stream_encoder cimport lanes_for, plan_from_counts, put_rans_header
 from hans.codec._table cimport MAX_TABLE_BYTES
 
 

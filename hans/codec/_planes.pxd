@@ -2,7 +2,7 @@ from libc.stdint cimport uint8_t, uint32_t
 
 from hans.codec._buffers cimport Arena, Reader, Writer
 from hans.codec._simd cimport Joining
-from hans.codec._stream cimport Source
+from hans.codec._stream_decoder cimport Source
 
 # Where decoded words go. If `crc` is not NULL, it gets their checksum, taken while they are in cache.
 cdef struct Target:

@@ -5,8 +5,9 @@ from hans.codec._checksum cimport crc32c
 from hans.codec._fields cimport join_planes, join_top, split_planes
 from hans.codec._repeats cimport has_repeats
 from hans.codec._simd cimport vector
-from hans.codec._stream cimport NARROW, RAW, WIDE, Plan, ended_cleanly, next_block, open_stream, plan_stream
-from hans.codec._stream cimport write_planned
+from hans.codec._stream cimport NARROW, RAW, WIDE
+from hans.codec._stream_decoder cimport ended_cleanly, next_block, open_stream
+from hans.codec._stream_encoder cimport Plan, plan_stream, write_planned
 
 
 cdef void make_planes(

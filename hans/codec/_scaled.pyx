@@ -14,8 +14,8 @@ from hans.codec._planes cimport open_planes, planes_ended_cleanly, sum_up_to, wr
 from hans.codec._scales cimport MAX_OCTAVES, TYPICAL_LEVEL, Scales, fit_scales
 from hans.codec._segment cimport UNKNOWN_GRID, refuse
 from hans.codec._simd cimport MAX_WIDE_LANES, Joining, Scaling, vector
-from hans.codec._stream cimport Plan, Source, ended_cleanly, next_block, open_stream, plan_by_context
-from hans.codec._stream cimport plan_stream, read_stream, write_planned, write_stream
+from hans.codec._stream_decoder cimport Source, ended_cleanly, next_block, open_stream, read_stream
+from hans.codec._stream_encoder cimport Plan, plan_by_context, plan_stream, write_planned, write_stream
 
 cdef enum:
     ESCAPE_LEVEL = 127

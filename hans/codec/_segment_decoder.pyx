@@ -13,7 +13,7 @@ from hans.codec._scaled cimport read_scaled
 from hans.codec._segment cimport DELTA, MALFORMED, MAX_FILLS, OK, PLANES, SCALED, STORED, WHOLE_ZSTD
 from hans.codec._segment cimport UNKNOWN_MODEL, UNKNOWN_OPTIONS, WRONG_CHECKSUM, refuse
 from hans.codec._sparse cimport count_kept, expand
-from hans.codec._stream cimport read_stream
+from hans.codec._stream_decoder cimport read_stream
 from hans.codec._zstd cimport read_zstd
 
 

@@ -14,7 +14,7 @@ from hans.codec._repeats cimport zstd_may_win
 from hans.codec._scaled cimport write_scaled
 from hans.codec._segment cimport DELTA, MAX_FILLS, PLANES, SCALED, SEGMENT_OVERHEAD, STORED, WHOLE_ZSTD, Model
 from hans.codec._sparse cimport compact, find_fill
-from hans.codec._stream cimport write_stream
+from hans.codec._stream_encoder cimport write_stream
 from hans.codec._zstd cimport write_zstd
 
 cdef enum:

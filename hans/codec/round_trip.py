@@ -37,8 +37,7 @@ def compress(
     base_view = None if base is None else view_of(base, "base")
     if base_view is not None and (base_view.nbytes != view.nbytes or _types_differ(base_view, view)):
         raise ParameterError(f"base is {_summary(base_view)}, and must match x, which is {_summary(view)}")
-    frame: bytes = encode_frame(view, coded_as, shape, is_thorough(level), base_view, threads)
-    return frame
+    return encode_frame(view, coded_as, shape, is_thorough(level), base_view, threads)
 
 
 def decompress(
