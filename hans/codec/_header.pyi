@@ -5,6 +5,8 @@ OPERATOR_MAGIC: bytes
 CONTAINER_MAGIC: bytes
 KINDS: dict[bytes, str]
 
+def raise_for_segment(status: int, index: int, count: int, what: str) -> None: ...
+
 class Description:
     @property
     def dtype(self) -> DType: ...

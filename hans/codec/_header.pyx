@@ -9,8 +9,8 @@ from libc.string cimport memcmp, memcpy
 
 from hans.codec._buffers cimport put_varint, store_word, take, take_varint, take_word
 from hans.codec._checksum cimport crc32c
-from hans.codec._segment cimport MALFORMED, OUT_OF_MEMORY, UNKNOWN_GRID, UNKNOWN_MODEL, UNKNOWN_OPTIONS
-from hans.codec._segment cimport UNKNOWN_STREAM, WRONG_BASE
+from hans.codec._segment cimport OUT_OF_MEMORY, UNKNOWN_GRID, UNKNOWN_MODEL, UNKNOWN_OPTIONS
+from hans.codec._segment cimport UNKNOWN_STREAM, WRONG_BASE, WRONG_CHECKSUM
 from hans.core.layout cimport MAX_RANK
 
 from hans.core.dtypes import BY_CODE, DESCRIBED, from_text, to_text
@@ -120,5 +120,9 @@ cdef int raise_for(Outcome outcome, Py_ssize_t count, str what) except -1:
         raise UnknownModeError(
             f"{what} is damaged, or from a newer release: {segment} has unknown {unknown} {outcome.status >> 8:#04x}"
         )
-    fault = "is malformed" if outcome.status == MALFORMED else "fails its checksum"
+    fault = "fails its checksum" if outcome.status == WRONG_CHECKSUM else "is malformed"
     raise CorruptDataError(f"{what} is damaged: {segment} {fault}")
+
+
+def raise_for_segment(int status, Py_ssize_t index, Py_ssize_t count, str what):
+    raise_for(Outcome(status, index), count, what)

@@ -25,6 +25,7 @@ from hans.core.devices import common_device, device_of, framework_of, is_torch, 
 from hans.core.dtypes import INT32
 from hans.core.errors import MISSING_PARAMETER, ParameterError
 from hans.core.pending_file import is_path
+from hans.core.pool import thread_count
 from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
 from hans.core.view import view_of, writable_view_of
 from hans.cuda.hans_decode import decode_on_gpu
@@ -61,6 +62,7 @@ def encode(
     if device_of(x) == "cpu":
         pdf, *outputs = _encode_on_cpu(x, pdf, pdf_copy, statistic, reshuff, targets, threads)
     else:
+        thread_count(threads, 1)  # unused here, but checked as on the CPU
         device = common_device({"x": x, "pdf": pdf, "the pdf in out": pdf_copy, **name_buffers(*targets)})
         with open_gpu(device, framework_of(x)) as gpu:
             pdf, *outputs = encode_on_gpu(
@@ -136,6 +138,7 @@ def decode(
         framework = "pt" if any(map(is_torch, given.values())) else "np"
     framework, place = check_framework(framework), result_device(device, out)
     if (worker := common_device({**given, "out": out}, place or "cpu")) != "cpu":
+        thread_count(threads, 1)
         owners = [tensor for tensor in (out, *given.values()) if device_of(tensor) != "cpu"]
         allocates = out is None and place != "cpu"
         with open_gpu(worker, framework if allocates else framework_of(owners[0])) as gpu:

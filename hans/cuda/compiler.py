@@ -10,14 +10,26 @@ from hans.cuda.bindings import INSTALL, checked, library
 SOURCE = Path(__file__).parent / "kernels" / "kernels.cu"
 
 
+def check_nvrtc(driver_version: int) -> None:
+    """A driver loads machine code from any NVRTC up to its own major version."""
+    nvrtc = library("nvrtc")
+    try:
+        ours, theirs = checked(nvrtc.nvrtcVersion)[0], driver_version // 1000
+    except (RuntimeError, OSError) as error:
+        raise DeviceError(f"the GPU back end needs the NVRTC library: {INSTALL} ({error})") from error
+    if ours > theirs:
+        raise DeviceError(
+            f"the NVIDIA driver is for CUDA {theirs}, and NVRTC for CUDA {ours}: update the driver, or "
+            f"replace the package nvidia-cuda-nvrtc with nvidia-cuda-nvrtc-cu{theirs} "
+            f'and "cuda-bindings<{theirs + 1}"'
+        )
+
+
 @cache
 def compile_kernels(architecture: int) -> bytes:
     """Machine code for sm_<architecture>. PTX would need a driver as new as NVRTC."""
     nvrtc = library("nvrtc")
-    try:
-        supported = list(checked(nvrtc.nvrtcGetSupportedArchs))
-    except (RuntimeError, OSError) as error:
-        raise DeviceError(f"the GPU back end needs the NVRTC library: {INSTALL} ({error})") from error
+    supported = list(checked(nvrtc.nvrtcGetSupportedArchs))
     if architecture not in supported:
         known = ", ".join(f"sm_{each}" for each in supported)
         raise DeviceError(f"this GPU is sm_{architecture}, and the installed NVRTC compiles for {known}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from hans.core.errors import DeviceError
 from hans.cuda.bindings import checked, library
-from hans.cuda.compiler import compile_kernels
+from hans.cuda.compiler import check_nvrtc, compile_kernels
 from hans.cuda.kernel_facts import THREADS
 
 
@@ -39,6 +39,7 @@ class Device:
                 attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             )
         )
+        check_nvrtc(checked(driver.cuDriverGetVersion))
         code = compile_kernels(10 * major + minor)
         self._context = checked(driver.cuDevicePrimaryCtxRetain, handle)
         self._module = self._call(driver.cuModuleLoadData, code)

@@ -9,7 +9,7 @@ import numpy as np
 from hans.codec._frame_decoder import Frame
 from hans.core.view import TensorView, view_of
 from hans.cuda.gpu import Array, Gpu
-from hans.cuda.kernel_facts import FRAME_WARPS, Status
+from hans.cuda.kernel_facts import FRAME_WARPS, NEEDS_CPU
 
 MAX_BATCH = 512  # segments; bounds the scratch memory
 
@@ -109,13 +109,13 @@ def _jobs(part: Part, payload: int) -> Array:
 def _finish_on_cpu(gpu: Gpu, part: Part, statuses: Array, threads: int | None) -> None:
     """Damaged segments come here too, so that both back ends raise the same errors."""
     frame = part.frame
-    edges = np.flatnonzero(np.diff(statuses != Status.OK, prepend=False, append=False))
+    edges = np.flatnonzero(np.diff(statuses != 0, prepend=False, append=False))
     for first, end in (part.first + edges).reshape(-1, 2).tolist():
         offset = first * frame.segment_size
         decoded = np.empty(min(end * frame.segment_size, frame.nbytes) - offset, np.uint8)
         frame.decode(part.data, 0, first, view_of(decoded, "out"), None, threads)
         gpu.upload(decoded, part.address + offset)
-    if np.isin(statuses, (Status.MALFORMED, Status.WRONG_CHECKSUM)).any():
+    if not np.isin(statuses, (0, NEEDS_CPU)).all():
         message = (
             f"{gpu.name} failed on segments that are intact, and the CPU decoded them: the GPU may be faulty"
         )

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from hans.core.dtypes import DType
+from hans.core.dtypes import UINT8, DType
 from hans.core.errors import DeviceError, ParameterError
 from hans.core.torch_tensors import import_torch, torch_dtype
+
+NO_WAITING = -1  # DLPack's stream for that
 
 
 class Torch:
@@ -43,9 +45,12 @@ class CuPy:
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
         try:
             with self._cupy.cuda.Device(device):
-                return self._cupy.empty(shape, dtype.numpy)
-        except (TypeError, ValueError) as error:
-            raise ParameterError(f'CuPy has no dtype {dtype}: use framework="pt"') from error
+                array = self._cupy.empty(shape, dtype.numpy)
+                if dtype is not UINT8:  # CuPy 13 allocates dtypes that it cannot export
+                    array.__dlpack__(stream=NO_WAITING)
+                return array
+        except (TypeError, ValueError, BufferError) as error:
+            raise ParameterError(f'this CuPy has no dtype {dtype}: use framework="pt"') from error
 
 
 Framework = Torch | CuPy

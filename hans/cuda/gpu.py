@@ -11,7 +11,7 @@ from hans.core.devices import device_of
 from hans.core.dtypes import UINT8, DType
 from hans.core.view import TensorView, any_view_of, check_writable, view_of
 from hans.cuda.driver import Device
-from hans.cuda.frameworks import Framework
+from hans.cuda.frameworks import Framework, Torch
 from hans.cuda.kernel_facts import THREADS
 
 MAX_BLOCKS = 4096  # of a kernel whose threads stride over their work
@@ -42,6 +42,9 @@ class Gpu:
     def view(self, tensor: Any, name: str) -> TensorView:
         view = any_view_of(tensor, name, None if device_of(tensor) == "cpu" else self._stream)
         self._in_use.append(view)
+        if view.framework == "pt" and view.location != "cpu" and not isinstance(self._framework, Torch):
+            # DLPack orders the streams for other exporters.
+            self._device.synchronize(Torch().current_stream(self._device.index))
         return view
 
     def writable_view(self, tensor: Any, name: str) -> TensorView:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from hans.codec._header import raise_for_segment
 from hans.codec._operator_header import MAX_HEADER, Header, probe_host
 from hans.codec._slots import segment_count, segment_values
 from hans.codec.operator_calls import check_decode, check_header
 from hans.core.dtypes import DType
-from hans.core.errors import CorruptDataError
 from hans.core.results import check_disjoint, check_output_size, note_write
 from hans.core.view import TensorView
 from hans.cuda.gpu import Gpu
-from hans.cuda.kernel_facts import ALIGNMENT, WARPS, Status
+from hans.cuda.kernel_facts import ALIGNMENT, WARPS
 from hans.cuda.probing import probe
 
 
@@ -54,18 +54,11 @@ def decode_on_gpu(
         gpu.launch(
             "hans_decode", -(-count // WARPS), *sources, n, width, segment_values(n, width), words, statuses
         )
-        _raise_for(gpu.download(statuses, count, np.uint32))
+        outcomes = gpu.download(statuses, count, np.uint32)
+        first = int((outcomes != 0).argmax())
+        raise_for_segment(int(outcomes[first]), first, count, "mantissa, fixed or var")
     return out
 
 
 def _probe(gpu: Gpu, view: TensorView, size: int) -> bytes:
     return probe_host(view, size) if view.location == "cpu" else probe(gpu, gpu.readable(view, size), size)
-
-
-def _raise_for(statuses: np.ndarray[Any, Any]) -> None:
-    if statuses.any():
-        first = int(np.flatnonzero(statuses)[0])
-        fault = "fails its checksum" if statuses[first] == Status.WRONG_CHECKSUM else "is malformed"
-        raise CorruptDataError(
-            f"mantissa, fixed or var is damaged: segment {first + 1} of {len(statuses)} {fault}"
-        )

@@ -8,7 +8,7 @@ import pytest
 
 import hans
 from hans.core.devices import parse_device
-from hans.cuda.compiler import SOURCE, compile_kernels
+from hans.cuda.compiler import SOURCE, check_nvrtc, compile_kernels
 from tests.helpers import run_python, weights
 
 needs_bindings = pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="needs the cuda extra")
@@ -63,6 +63,13 @@ def test_the_kernels_compile(architecture):
 def test_a_gpu_that_nvrtc_does_not_know_is_named():
     with pytest.raises(hans.DeviceError, match=r"this GPU is sm_35, .* compiles for .*sm_90"):
         compile_kernels(35)
+
+
+@needs_bindings
+def test_a_driver_older_than_nvrtc_is_named():
+    check_nvrtc(99_000)
+    with pytest.raises(hans.DeviceError, match=r"driver is for CUDA 11, .* nvidia-cuda-nvrtc-cu11"):
+        check_nvrtc(11_080)
 
 
 def test_devices_are_named_as_in_torch():

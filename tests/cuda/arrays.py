@@ -46,6 +46,8 @@ class CuPyArrays:
         self.cupy = pytest.importorskip("cupy")
 
     def to_gpu(self, x):
+        if x.dtype.name == "bfloat16" and int(self.cupy.__version__.partition(".")[0]) < 14:
+            pytest.skip("bfloat16 needs CuPy 14")
         return self.cupy.asarray(x)
 
     def to_host(self, array):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 import hans
 from hans.codec._slots import segment_values
 from tests.codec.samples import bell, with_outliers
-from tests.cuda.arrays import pinned
+from tests.cuda.arrays import CuPyArrays, pinned
 from tests.cuda.weights import real_weights
 from tests.helpers import BF16, assert_same, noise
 
@@ -147,6 +148,13 @@ def test_work_follows_the_callers_stream(arrays):
         agrees(arrays, x)
 
 
+def test_torch_buffers_are_awaited_when_cupy_takes_the_result(pt):
+    x, cupy = bell(N).astype(np.float16), CuPyArrays()
+    with pt.new_stream():
+        restored = hans.decode(*map(pt.to_gpu, hans.encode(x)[1:]), framework="np")
+    assert_same(cupy.to_host(restored), x)
+
+
 def test_threads_share_a_gpu(pt):
     def work(seed):
         with pt.new_stream():
@@ -165,9 +173,9 @@ def test_damage_is_caught_as_on_the_cpu(pt, dtype):
     for position in [*range(70, 130), *rng.integers(0, used, 30), *range(used - 4, used)]:
         damaged = fixed.copy()
         damaged[position] ^= 1 << rng.integers(8)
-        with pytest.raises(hans.CorruptDataError):
+        with pytest.raises(hans.CorruptDataError) as on_cpu:
             hans.decode(mantissa, damaged, None)
-        with pytest.raises(hans.CorruptDataError):
+        with pytest.raises(on_cpu.type, match=re.escape(str(on_cpu.value))):
             hans.decode(on_gpu, pt.to_gpu(damaged[: used + 1]), None)
     mantissa[-1] ^= 1
     with pytest.raises(hans.CorruptDataError, match="segment 1 of 1 fails its checksum"):
@@ -190,6 +198,7 @@ def test_bad_arguments_are_named(pt):
         "not in host memory": lambda: hans.compress(x),
         "the buffers hold": lambda: hans.decode(*buffers, out=x.view(torch.float16)),
         "reshuff is True": lambda: hans.decode(*buffers, reshuff=True),
+        "threads": lambda: hans.encode(x, threads=-3),
         "max_output_size": lambda: hans.decode(*buffers, max_output_size=N),
         "one call uses one GPU": lambda: hans.decode(*buffers, device="cuda:1"),
         "out is on cuda:0": lambda: hans.decode(*buffers, out=x, device="cpu"),

@@ -39,8 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                    u32(place.fixed_size + place.var_size)}};
     u32 expected = u32(reader.word(4));
     StreamDecoder<1> stream(memories[warp_in_block()]);
-    Status status = MALFORMED;
-    if (stream.open(reader, size) && reader.position == reader.bytes.size) {
+    if (stream.open(reader, size) && reader.require(reader.position == reader.bytes.size)) {
         Checksum checksum;
         for (u32 first = 0; first < size; first += TILE) {
             u32 end = smaller(first + TILE, size);
@@ -49,7 +48,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             else join_tile<4>(tile, mantissa, first, end, words, forwards, checksum);
             __syncwarp();
         }
-        if (stream.ended_cleanly()) status = checksum.finish(size * u32(width)) == expected ? OK : WRONG_CHECKSUM;
+        if (reader.require(stream.ended_cleanly()) && checksum.finish(size * u32(width)) != expected)
+            reader.fail(WRONG_CHECKSUM);
     }
-    if (!lane()) statuses[segment] = status;
+    if (!lane()) statuses[segment] = reader.status;
 }

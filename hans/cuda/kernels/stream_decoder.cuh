@@ -47,7 +47,8 @@ template <u32 CONTEXTS> struct StreamDecoder {
         lanes = lanes_in(header), contexts.count = wanted;
         bool is_known = mode == NARROW ? wanted == 1
                                        : mode == WIDE && lanes <= 64 && (wanted == 1 || wanted == offered.count);
-        return reader.require(is_known) && read_table(reader) && read_states(reader);
+        if (!is_known) return reader.fail(Status(UNKNOWN_STREAM | header << 8));
+        return read_table(reader) && read_states(reader);
     }
 
     // The next values, a multiple of 128 unless they are the last. `to` is aligned, and has 3 bytes to spare.

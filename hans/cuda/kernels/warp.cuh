@@ -9,7 +9,8 @@ typedef unsigned long long u64;
 constexpr u32 WARP = 32, EVERY_LANE = 0xFFFFFFFFu;
 constexpr u32 WARPS = 4, THREADS = WARPS * WARP;  // in a block
 
-enum Status : u32 { OK, MALFORMED, WRONG_CHECKSUM, NEEDS_CPU };
+// Numbered as on the CPU. UNKNOWN_STREAM carries the stream's header, in the bits above.
+enum Status : u32 { OK = 0, MALFORMED = 1, WRONG_CHECKSUM = 2, UNKNOWN_STREAM = 7, NEEDS_CPU = 255 };
 
 __device__ inline u32 lane() { return threadIdx.x % WARP; }
 __device__ inline u32 warp_in_block() { return threadIdx.x / WARP; }

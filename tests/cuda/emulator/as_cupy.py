@@ -7,7 +7,10 @@ import types
 
 import numpy as np
 
-from tests.cuda.emulator.memory import DEVICE, Stream, allocate
+from tests.cuda.emulator import memory
+from tests.cuda.emulator.memory import DEVICE, allocate
+
+__version__ = "14"
 
 CUDA = 2
 TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
@@ -15,6 +18,10 @@ TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool"
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+class Stream(memory.Stream):
+    pass
 
 
 class ndarray:
@@ -38,7 +45,7 @@ class ndarray:
     def __dlpack__(self, *, stream=None):
         """NumPy's export, with the device and the type's code rewritten."""
         assert stream != 0, "DLPack has no stream 0"
-        if stream != (Stream.current().ptr or 1):
+        if stream not in (-1, Stream.current().ptr or 1):
             Stream.current().synchronize()
         capsule = self._array.view(f"u{self.dtype.itemsize}").__dlpack__()
         tensor = capsule_pointer(capsule, b"dltensor")

@@ -4,9 +4,14 @@ import math
 
 import torch
 
-from tests.cuda.emulator.memory import DEVICE, PINNED, Stream, allocate, driver
+from tests.cuda.emulator import memory
+from tests.cuda.emulator.memory import DEVICE, PINNED, allocate, driver
 
 plain_empty, plain_copy = torch.empty, torch.Tensor.copy_
+
+
+class Stream(memory.Stream):
+    pass
 
 
 def kind_of(tensor):
@@ -17,8 +22,8 @@ def empty(*shape, dtype=None, device=None, pin_memory=False, **options):
     if not pin_memory and not str(device).startswith("cuda"):
         return plain_empty(*shape, dtype=dtype, device=device, **options)
     like = plain_empty(*shape, dtype=dtype, device="meta")
-    memory = allocate(math.prod(like.shape) * like.itemsize, PINNED if pin_memory else DEVICE)
-    storage = torch.from_numpy(memory).untyped_storage()
+    data = allocate(math.prod(like.shape) * like.itemsize, PINNED if pin_memory else DEVICE)
+    storage = torch.from_numpy(data).untyped_storage()
     return plain_empty(0, dtype=like.dtype).set_(storage, 0, like.shape, like.stride())
 
 

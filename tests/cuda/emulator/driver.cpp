@@ -78,7 +78,7 @@ int emulator_kind(u64 address) {
 
 void emulator_copy(void *to, const void *from, u64 size, u64 stream) {
     Lock lock(mutex);
-    streams[stream].push_back([=] { memcpy(to, from, size); });
+    if (size) streams[stream].push_back([=] { memcpy(to, from, size); });
 }
 
 void emulator_synchronize(u64 stream) {

@@ -27,8 +27,13 @@ def allocate(size, kind):
 
 
 class Stream(contextlib.AbstractContextManager):
-    _handles = itertools.count()
-    _current = threading.local()
+    """Each framework has its own subclass, and so its own current stream. They share the default one."""
+
+    _handles = itertools.count(1)
+
+    def __init_subclass__(cls):
+        cls._current, cls._default = threading.local(), cls()
+        cls._default.ptr = cls._default.cuda_stream = 0
 
     def __init__(self, non_blocking=True):
         self.ptr = self.cuda_stream = 16 * next(self._handles)
@@ -36,14 +41,14 @@ class Stream(contextlib.AbstractContextManager):
 
     @classmethod
     def current(cls, device=None):
-        return getattr(cls._current, "stream", None) or DEFAULT_STREAM
+        return getattr(cls._current, "stream", None) or cls._default
 
     def __enter__(self):
-        self._outer, Stream._current.stream = Stream.current(), self
+        self._outer, self._current.stream = self.current(), self
         return self
 
     def __exit__(self, *_):
-        Stream._current.stream = self._outer
+        self._current.stream = self._outer
 
     def copy(self, to, source, size, *owners):
         self._in_use.append(owners)
@@ -53,6 +58,3 @@ class Stream(contextlib.AbstractContextManager):
         finished = len(self._in_use)
         driver.emulator_synchronize(self.ptr)
         del self._in_use[:finished]
-
-
-DEFAULT_STREAM = Stream()
