@@ -42,7 +42,7 @@ class PagedLlama:
             ),
             "linear": ops.LinearParam(has_bias=False),
             "logits": ops.LinearParam(has_bias=False, out_data_type=ops.AclDataType.ACL_FLOAT),
-            "rope": ops.RopeParam(rotary_coeff=2),
+            "rope": ops.RopeParam(rotary_coeff=2, head_size=size),
             "cache": ops.ReshapeAndCacheParam(),
             "attend_prompt": attention(
                 calc_type=attention.CalcType.PA_ENCODER,

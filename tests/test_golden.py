@@ -4,17 +4,12 @@ import functools
 import io
 import json
 
-import numcodecs
 import pytest
-import torch
-import torch.distributed.checkpoint as dcp
 
 import hans
-from hans.integrations.torch.checkpoint import CheckpointReader
 from tests import reference
 from tests.golden import catalog
-from tests.golden.catalog import FOLDER, Expected, sha256
-from tests.golden.torch_values import as_text, parts_of, tagged
+from tests.golden.catalog import FOLDER, Expected, as_text, sha256
 
 MANIFEST_SHA256 = "76a390fbd0ec3a843f8e586f1c64738c491f334045a06cc474a70cb0d12980db"
 MANIFEST = catalog.manifest()
@@ -88,6 +83,12 @@ def test_library_restores_folder(name, simd, tmp_path):
 @each("checkpoints")
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_library_loads_checkpoint(name, simd):
+    torch = pytest.importorskip("torch")  # wheels are tested without the extras
+    import torch.distributed.checkpoint as dcp
+
+    from hans.integrations.torch.checkpoint import CheckpointReader
+    from tests.golden.torch_values import parts_of, tagged
+
     entry = MANIFEST["checkpoints"][name]
     state = dict.fromkeys(entry["values"])
     for key, tensor in entry["tensors"].items():
@@ -104,6 +105,7 @@ def test_zarr_opens_its_array(simd):
 
 
 def test_numcodecs_decodes_its_chunk(simd):
+    numcodecs = pytest.importorskip("numcodecs")
     entry = MANIFEST["array chunks"]["numcodecs"]
     codec = numcodecs.get_codec(json.loads((FOLDER / entry["configuration"]).read_bytes()))
     assert Expected.of(codec.decode((FOLDER / entry["chunk"]).read_bytes())) == Expected.listed(entry)

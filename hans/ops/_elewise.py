@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from hans.core.dtypes import BY_NAME
 from hans.core.errors import ParameterError
 from hans.ops import _elementwise
-from hans.ops._arguments import FLOATS, check_dtype, common_shape, promoted
+from hans.ops._arguments import FLOATS, check_dtype, common_shape, part, promoted
 from hans.ops._enums import AclDataType
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import ElewiseParam
@@ -53,6 +55,8 @@ def _cast_mode(param: Fields[ElewiseParam]) -> Mode:
 
     def run(call: Invocation) -> None:
         x = call.tensor("x", FLOATS + _TRUTHS + _WIDE_INTEGERS)
+        if x.dtype.name == "bool":  # any byte but 0 is true
+            x = part(np.asarray(x.array().view(np.uint8) != 0))
         if dtype.name in FLOATS:
             _elementwise.apply("copy", [x], call.outputs((x.shape, dtype))[0], call.threads)
             return

@@ -170,6 +170,7 @@ class LinearParam:
 class RopeParam:
     rotary_coeff: int = 4
     cos_format: int = 0
+    head_size: int = 0  # ours: for flat q and k, whose shapes may fit two sizes
 
 
 @dataclass(kw_only=True, slots=True)

@@ -12,7 +12,7 @@ from hans.ops._params import RopeParam
 
 
 def rope_mode(param: Fields[RopeParam]) -> Mode:
-    coefficient = param.integer("rotary_coeff", 1)
+    coefficient, head_size = param.integer("rotary_coeff", 1), param.integer("head_size", 0)
 
     def run(call: Invocation) -> None:
         q, k, cos, sin = map(call.tensor, ("q", "k", "cos", "sin"))
@@ -27,7 +27,9 @@ def rope_mode(param: Fields[RopeParam]) -> Mode:
         if lengths.ndim != 1 or exact_sum(lengths) != tokens:
             raise ParameterError(f"seqlen must be a vector that adds up to the {tokens} tokens")
         is_adjacent = coefficient == width
-        size = q.shape[2] if len(q.shape) == 3 else _flat_head_size(q, k, cos, sin, coefficient)
+        if len(q.shape) == 3 and head_size not in (0, q.shape[2]):
+            raise ParameterError(f"head_size is {head_size}, and q {q.shape} has heads of {q.shape[2]}")
+        size = q.shape[2] if len(q.shape) == 3 else head_size or _flat_head_size(q, k, cos, sin, coefficient)
         if not size or size % 2 or width not in (size, size // 2):
             raise ParameterError(
                 f"cos is {width} wide, and must cover all or half of an even head size, {size}"
@@ -50,25 +52,22 @@ def rope_mode(param: Fields[RopeParam]) -> Mode:
 
 
 def _flat_head_size(q: TensorView, k: TensorView, cos: TensorView, sin: TensorView, coefficient: int) -> int:
-    """Flat q and k do not give the size. Full tables show themselves by holding each pair's angle twice."""
+    """The tables' width, if the shapes allow it. If twice that fits too, the values must confirm it."""
     width = cos.shape[1]
     if not width or q.shape[1] % (2 * width) or k.shape[1] % (2 * width):
         return width
-    if coefficient == width:
-        return width if _pairs_agree(cos, 1) and _pairs_agree(sin, 1) else 2 * width
-    if coefficient not in (2, 4) or width % coefficient:
+    span = 1 if coefficient == width else width // coefficient
+    if width % 2 or (coefficient != width and (coefficient not in (2, 4) or width % coefficient)):
         return 2 * width
-    if _pairs_agree(cos, width // coefficient) and _pairs_agree(sin, width // coefficient):
+    if _pairs_agree(cos, span) and _pairs_agree(sin, span):
         return width
     raise ParameterError(
-        f"cos and sin do not repeat each angle, so the head size of flat q and k could be {width} or "
-        f"{2 * width}: pass q and k as [tokens, heads, size]"
+        f"cos and sin do not repeat each angle, so the heads of flat q and k could have size {width} or "
+        f"{2 * width}: set RopeParam.head_size"
     )
 
 
 def _pairs_agree(table: TensorView, span: int) -> bool:
     """Whether the members of each pair, which lie `span` columns apart, have the same bits."""
-    if table.shape[1] % (2 * span):
-        return False
     pairs = table.array().view(f"u{table.dtype.itemsize}").reshape(-1, 2, span)
     return bool((pairs[:, 0] == pairs[:, 1]).all())

@@ -49,6 +49,11 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
+def as_text(tagged_value):
+    """Text compares equal even where it holds NaN, and tells 1 from 1.0 and True."""
+    return json.dumps(tagged_value, default=bytes.hex)
+
+
 def manifest():
     return json.loads((FOLDER / "manifest.json").read_bytes())
 

@@ -1,6 +1,5 @@
 """torch's tensors and a checkpoint's other values, in forms that the manifest can hold."""
 
-import json
 from collections import Counter, OrderedDict
 
 import numpy as np
@@ -36,8 +35,3 @@ def tagged(value):
     if isinstance(value, np.ndarray | np.generic):
         return "array" if kind is np.ndarray else "scalar", (value.dtype.name, value.shape, value.tobytes())
     return value
-
-
-def as_text(tagged_value):
-    """Text compares equal even where it holds NaN, and tells 1 from 1.0 and True."""
-    return json.dumps(tagged_value, default=bytes.hex)

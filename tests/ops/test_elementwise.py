@@ -131,6 +131,13 @@ def test_casts_round_as_torch_does(simd, kind, dtype):
     assert_equal(Maker().forward(elewise("CAST", out_tensor_type=kind), x)[0], x.to(dtype))
 
 
+@pytest.mark.parametrize("kind", [Types.ACL_INT32, Types.ACL_FLOAT])
+def test_a_true_is_cast_to_one_whatever_its_byte(kind):
+    truths = torch.tensor([255, 2, 0, 1], dtype=torch.uint8).view(torch.bool)
+    (cast,) = ops.Operation(elewise("CAST", out_tensor_type=kind)).forward([truths])
+    assert cast.tolist() == [1, 1, 0, 1]
+
+
 @given(makers, shapes(), st.sampled_from([Types.ACL_INT8, Types.ACL_INT32, Types.ACL_INT64]))
 def test_integer_casts(make, shape, kind):
     x = make.randn(*shape, scale=10)

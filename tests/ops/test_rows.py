@@ -107,20 +107,27 @@ def test_rope(make, size, style, half_tables, flat):
 
     if not half_tables:
         tables = [table.view(7, -1, 1, span).expand(-1, -1, 2, -1).reshape(7, size) for table in tables]
-    if flat and (style == "adjacent" or not half_tables or (size == 12 and style == 4)):
+    if flat:
         q, k = q.flatten(1), k.flatten(1)
-    param = ops.RopeParam(rotary_coeff=tables[0].shape[1] if style == "adjacent" else style)
+    coefficient = tables[0].shape[1] if style == "adjacent" else style
+    param = ops.RopeParam(rotary_coeff=coefficient, head_size=size if half_tables else 0)
     for result, x in zip(make.forward(param, q, k, *tables, torch.tensor([3, 4])), (q, k), strict=True):
         assert_close(result, rotated(x), make.dtype)
 
 
-@pytest.mark.parametrize("coefficient", [2, 4])
+@pytest.mark.parametrize("coefficient", [2, 4, 8])
 def test_rope_refuses_to_guess_the_head_size(coefficient):
     q, angles, param = Maker().randn(3, 2, 16), Maker().randn(3, 8), ops.RopeParam(rotary_coeff=coefficient)
-    with pytest.raises(hans.ParameterError, match=r"cos and sin .* 8 or 16"):
+    with pytest.raises(hans.ParameterError, match=r"cos and sin .* 8 or 16: set RopeParam.head_size"):
         Maker().forward(param, q.flatten(1), q.flatten(1), angles.cos(), angles.sin(), [3])
     at_rest = Maker().forward(param, q.flatten(1), q.flatten(1), torch.ones(3, 8), torch.zeros(3, 8), [3])
     assert_same_bits(at_rest[0], q.flatten(1))
+    for size in (8, 16):
+        stated, heads = ops.RopeParam(rotary_coeff=coefficient, head_size=size), q.reshape(3, -1, size)
+        flat = Maker().forward(stated, q.flatten(1), q.flatten(1), angles, angles, [3])[0]
+        assert_same_bits(flat, Maker().forward(param, heads, heads, angles, angles, [3])[0].flatten(1))
+    with pytest.raises(hans.ParameterError, match="head_size is 16"):
+        Maker().forward(stated, q.reshape(3, 4, 8), q.reshape(3, 4, 8), angles, angles, [3])
 
 
 @given(makers, shapes(), st.sampled_from([[2, 2], [3, 3, 3], [1, 40], [5, 0, 2]]), st.data())

@@ -14,8 +14,9 @@ from torch.distributed.tensor import Shard, distribute_tensor
 
 from hans.integrations.torch.checkpoint import CheckpointWriter
 from tests.codec.samples import bell
+from tests.golden.catalog import as_text
 from tests.golden.makers.entries import content_entry
-from tests.golden.torch_values import as_text, parts_of, tagged
+from tests.golden.torch_values import parts_of, tagged
 
 RANKS, STEPS = 2, 3
 # In tuples, which torch's planner does not flatten.

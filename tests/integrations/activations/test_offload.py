@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import threading
 
 import pytest
@@ -96,3 +97,16 @@ def test_a_damaged_file_is_an_error(tmp_path, damage):
 def test_bad_options_are_refused(options):
     with pytest.raises(hans.ParameterError, match=next(iter(options))), compress_activations(**options):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+def test_freeing_a_graph_runs_no_python_code_that_could_swallow_a_ctrl_c(offloads, tmp_path):
+    seen, called = [], []
+    with compress_activations(tmp_path if offloads else None):
+        loss = save(torch.randn(65536), seen=seen)
+        loss.backward(retain_graph=True)
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+        del loss, seen[:]
+        sys.setprofile(None)
+    assert not called
+    assert not list(tmp_path.iterdir())

@@ -34,9 +34,9 @@ class Coder:
     ) -> None:
         self.buffers, self.caps_fixed = WorkBuffers(), caps_fixed
         cpus, team = available_cpus(), torch.get_num_threads()
-        self._threads = cpus if threads is None else threads
+        self.threads = cpus if threads is None else threads
         self._needs_teams_cpus = (
-            is_between_operators and min(self._threads, team) > 1 and self._threads + team - 1 > cpus
+            is_between_operators and min(self.threads, team) > 1 and self.threads + team - 1 > cpus
         )
 
     def encode_frame(self, flat: torch.Tensor) -> Parts:
@@ -76,7 +76,7 @@ class Coder:
     def _run(self, code: Callable[[int], Result], nbytes: int) -> Result:
         """`code` takes a number of threads."""
         if not self._needs_teams_cpus:
-            return code(self._threads)
+            return code(self.threads)
         if nbytes < MIN_SHARED_BYTES:
             return code(1)
-        return call_while_team_sleeps(partial(code, self._threads))
+        return call_while_team_sleeps(partial(code, self.threads))

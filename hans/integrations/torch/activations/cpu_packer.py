@@ -10,7 +10,10 @@ from hans.integrations.torch.activations.coder import Coder, Parts, size_of
 from hans.integrations.torch.activations.heap import HeapTrimmer, release_pages, take_freed_block
 from hans.integrations.torch.activations.offload_file import OffloadFile
 from hans.integrations.torch.activations.sites import Site
+from hans.integrations.torch.activations.temporary_path import TemporaryPath
 from hans.integrations.torch.activations.work_buffers import MAX_RECYCLED, Bytes
+
+MIN_COPIED_BY_TORCH = 128 << 10  # bytes; torch has used its threads on such a tensor already
 
 _DTYPES = {getattr(torch, name) for name in BY_NAME if hasattr(torch, name)}
 
@@ -52,13 +55,16 @@ class FilePacker(_CpuPacker):
 
 
 class _InMemory:
+    path: TemporaryPath | None = None
+
     def __init__(self, parts: Parts, nbytes: int, coder: Coder, heap: HeapTrimmer) -> None:
         self.resident_bytes, self.offloaded_bytes = size_of(parts), 0
         self._parts, self._nbytes, self._coder, self._heap = parts, nbytes, coder, heap
 
     def replace_original(self) -> None:
         if self._nbytes <= MAX_RECYCLED:
-            self._parts = _copy_into(take_freed_block(self._nbytes, self.resident_bytes), self._parts)
+            block = take_freed_block(self._nbytes, self.resident_bytes)
+            self._parts = _copy_into(block, self._parts, self._coder.threads)
         else:  # the parts lie end to end, in a buffer that nobody else will use
             room = cast(Bytes, next(iter(self._parts.values())).base)
             release_pages(room[self.resident_bytes :])
@@ -67,13 +73,11 @@ class _InMemory:
     def unpack(self) -> torch.UntypedStorage:
         return self._coder.decode(self._parts, self._nbytes)
 
-    def discard(self) -> None:
-        pass
-
 
 class _InFile:
     def __init__(self, kept: Parts, file: OffloadFile, nbytes: int, coder: Coder, heap: HeapTrimmer) -> None:
         self.resident_bytes, self.offloaded_bytes = size_of(kept), file.nbytes
+        self.path: TemporaryPath | None = file.path
         self._kept, self._file, self._nbytes, self._coder, self._heap = kept, file, nbytes, coder, heap
 
     def replace_original(self) -> None:
@@ -82,14 +86,13 @@ class _InFile:
     def unpack(self) -> torch.UntypedStorage:
         return self._coder.decode(self._kept | self._file.read(), self._nbytes)
 
-    def discard(self) -> None:
-        self._file.remove()
 
-
-def _copy_into(block: Bytes, parts: Parts) -> Parts:
+def _copy_into(block: Bytes, parts: Parts, threads: int) -> Parts:
     copies = {}
     for name, part in parts.items():
         copies[name], block = block[: part.size], block[part.size :]
-        if part.size:
+        if threads == 1 or part.size < MIN_COPIED_BY_TORCH:
+            copies[name][:] = part
+        else:
             torch.from_numpy(copies[name]).copy_(torch.from_numpy(part))  # torch copies on all its threads
     return copies

@@ -63,6 +63,7 @@ class _FromGpu:
         if folder is not None:
             parts = {name: buffers.pop(name).view(torch.uint8).numpy() for name in offloaded}
             self._file = OffloadFile(folder, parts)
+        self.path = self._file.path if self._file else None
 
     def replace_original(self) -> None:
         pass
@@ -74,7 +75,3 @@ class _FromGpu:
         buffers: dict[str, Any] = {**self._buffers, **(self._file.read() if self._file else {})}
         decode(*(buffers[name] for name in BUFFERS), out=flat[:head])
         return flat.untyped_storage()
-
-    def discard(self) -> None:
-        if self._file is not None:
-            self._file.remove()

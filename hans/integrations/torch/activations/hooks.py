@@ -20,6 +20,7 @@ from hans.integrations.torch.activations.stats import ActivationStats
 
 MIN_BYTES = 16 << 10  # below this, the bookkeeping costs about as much as is saved
 PREFETCH = 3  # storages
+MIN_PRUNED = 1024  # storages
 
 
 class Hooks:
@@ -32,8 +33,10 @@ class Hooks:
         self._scheduler = Scheduler(Stream() if cpu_packer.works_in_background else None)
         self._parameters = ParameterStorages()
         self._sites = SiteFinder()
-        self._by_identity: weakref.WeakValueDictionary[int, SavedStorage] = weakref.WeakValueDictionary()
-        self._compressible: weakref.WeakSet[SavedStorage] = weakref.WeakSet()
+        # Weak sets and dictionaries run Python code when a key dies, and a Ctrl-C that lands there is lost.
+        self._by_identity: dict[int, weakref.ref[SavedStorage]] = {}
+        self._saved: list[weakref.ref[SavedStorage]] = []
+        self._prune_at = MIN_PRUNED
         self._latest: deque[weakref.ref[SavedStorage]] = deque(maxlen=PREFETCH)
         self._is_saving = False
 
@@ -51,10 +54,7 @@ class Hooks:
             return KeptTensor(tensor)
         self._is_saving = True
         self._scheduler.compress_released()
-        original = tensor.untyped_storage()
-        storage = self._by_identity.get(id(original))
-        if storage is None or storage.original is not original:
-            storage = self._by_identity[id(original)] = SavedStorage(original, self.stats)
+        storage = self._find(tensor.untyped_storage())
         if (
             storage.nbytes < MIN_BYTES
             or tensor.is_conj()
@@ -62,8 +62,7 @@ class Hooks:
             or not (self._cpu_packer.accepts(tensor) or GpuPacker.accepts(tensor))
         ):
             return KeptTensor(tensor, storage)
-        if storage not in self._compressible:
-            self._compressible.add(storage)
+        if not storage.views:
             packer = self._gpu_packer(tensor) if tensor.is_cuda else self._cpu_packer
             self._scheduler.add(storage, packer, self._sites.next_site(tensor.dtype), tensor.dtype)
         view = StorageView(tensor, storage, tuple(self._latest))
@@ -92,8 +91,25 @@ class Hooks:
         self._is_saving = False
         with contextlib.suppress(Exception):  # the error that ended the block is the one to report
             self._scheduler.wait()
-        for storage in self._compressible:
-            storage.discard()
+        for reference in self._saved:
+            if (storage := reference()) is not None:
+                storage.discard()
+
+    def _find(self, original: torch.UntypedStorage) -> SavedStorage:
+        reference = self._by_identity.get(id(original))
+        storage = None if reference is None else reference()
+        if storage is not None and storage.original is original:
+            return storage
+        if len(self._saved) >= self._prune_at:  # a block may span any number of steps
+            self._saved = [saved for saved in self._saved if saved() is not None]
+            self._by_identity = {
+                key: saved for key, saved in self._by_identity.items() if saved() is not None
+            }
+            self._prune_at = 2 * len(self._saved) + MIN_PRUNED
+        storage = SavedStorage(original, self.stats)
+        self._saved.append(weakref.ref(storage))
+        self._by_identity[id(original)] = self._saved[-1]
+        return storage
 
     def _is_ours(self) -> bool:
         """Module hooks are global, while autograd's belong to one thread."""

@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 
 from hans.integrations.torch.activations.sites import Site
+from hans.integrations.torch.activations.temporary_path import TemporaryPath
 
 
 class Packed(Protocol):
@@ -12,15 +13,13 @@ class Packed(Protocol):
 
     resident_bytes: int
     offloaded_bytes: int
+    path: TemporaryPath | None  # of what lies outside the process
 
     def replace_original(self) -> None:
         """Called once, right after the graph has let go of the original, whose memory may now be free."""
 
     def unpack(self) -> torch.UntypedStorage:
         """A new copy of the original. May be called many times, on any thread."""
-
-    def discard(self) -> None:
-        """Removes whatever lies outside the process."""
 
 
 class Packer(Protocol):

@@ -13,6 +13,7 @@ from hans.core.errors import HansError
 from hans.integrations.torch.activations.packer import Packed, Packer
 from hans.integrations.torch.activations.sites import Site
 from hans.integrations.torch.activations.stats import ActivationStats, add
+from hans.integrations.torch.activations.temporary_path import Removal
 
 
 def _owners(storage: torch.UntypedStorage) -> int:
@@ -46,17 +47,15 @@ class SavedStorage:
         self._packed: Packed | None = None
         self.original: torch.UntypedStorage | None = storage
         self.nbytes = storage.nbytes()
-        self.views = 0
+        self.views = 0  # that may be compressed
         self.viewed_bytes = 0
         self._stats = stats
         self._lock = threading.Lock()
         self._copy: _Copy | None = None
+        self._removal: Removal | None = None
         self._reads = 0
         self._may_prefetch = False
         add(stats, original_bytes=self.nbytes, resident_bytes=self.nbytes)
-
-    def __del__(self) -> None:
-        self.discard()  # a prefetch may hold the packed form for a moment longer
 
     def is_in_use(self) -> bool:
         """Whether a tensor outside the graph still points to the original."""
@@ -73,6 +72,8 @@ class SavedStorage:
             if (saved := self.nbytes - packed.resident_bytes) > 0:
                 self._packed, self.original = packed, None
                 self._may_prefetch = packer.works_in_background
+                # The file goes with this object, though a prefetch may hold the packed form a moment longer.
+                self._removal = None if packed.path is None else Removal(packed.path)
                 packed.replace_original()
                 add(self._stats, resident_bytes=-saved, offloaded_bytes=packed.offloaded_bytes)
         add(self._stats, compress_seconds=time.perf_counter() - start)
@@ -103,8 +104,8 @@ class SavedStorage:
         self._copy = None
 
     def discard(self) -> None:
-        if self._packed is not None:
-            self._packed.discard()
+        """Removes its file, if it has one."""
+        self._removal = None
 
 
 def _flat(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Short-lived buffers that are used again, so that their pages are mapped and often still in cache."""
 
+import threading
 import weakref
 from collections import deque
 from typing import Any
@@ -12,38 +13,46 @@ Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 MAX_RECYCLED = 32 << 20  # bytes; glibc maps larger blocks one by one, and unmaps them when they are freed
 MAX_IDLE = 4  # buffers
+MAX_LOANS = 8  # buffers that are watched; further ones are simply freed
 
 
 class WorkBuffers:
+    """No Python code runs when a buffer is let go, as a Ctrl-C that landed in it would be lost."""
+
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._idle: deque[Bytes] = deque(maxlen=MAX_IDLE)
+        self._loans: list[tuple[weakref.ref[Bytes], Bytes]] = []
 
     def borrow(self, nbytes: int) -> Bytes:
-        """Aligned as torch's tensors are. It comes back when its last view, or tensor, is gone."""
+        """Aligned as torch's tensors are. It is reused once its last view, or tensor, is gone."""
         if nbytes > MAX_RECYCLED:
             return _allocate(nbytes)
-        buffer = self._take(nbytes)
-        lent = np.frombuffer(buffer.data, np.uint8, nbytes)  # a slice's own views would not keep it alive
-        weakref.finalize(lent, _give_back, weakref.ref(self), buffer).atexit = False
+        with self._lock:
+            loans, self._loans = self._loans, []
+            for loan, buffer in loans:
+                if loan() is None:
+                    self._idle.append(buffer)
+                else:
+                    self._loans.append((loan, buffer))
+            buffer = self._take(nbytes)
+            lent = np.frombuffer(buffer.data, np.uint8, nbytes)  # a slice's own views would not keep it alive
+            if len(self._loans) < MAX_LOANS:
+                self._loans.append((weakref.ref(lent), buffer))
         return lent
 
     def clear(self) -> None:
-        self._idle.clear()
+        with self._lock:
+            self._idle.clear()
+            self._loans.clear()
 
     def _take(self, nbytes: int) -> Bytes:
         """The latest idle buffer that is large enough. Smaller ones on the way are dropped."""
-        try:
-            while (buffer := self._idle.pop()).size < nbytes:
-                pass
-        except IndexError:
-            return _allocate(nbytes)
-        return buffer
+        while self._idle:
+            if (buffer := self._idle.pop()).size >= nbytes:
+                return buffer
+        return _allocate(nbytes)
 
 
 def _allocate(nbytes: int) -> Bytes:
     return np.frombuffer(memoryview(Scratch(nbytes)), np.uint8)
-
-
-def _give_back(owner: weakref.ref[WorkBuffers], buffer: Bytes) -> None:
-    if (buffers := owner()) is not None:
-        buffers._idle.append(buffer)
