@@ -1,0 +1,32 @@
+"""Under AddressSanitizer, a file's buffers and its writer thread cost ten times as much as parsing it."""
+
+import ctypes
+import functools
+import itertools
+from concurrent.futures import Executor, Future
+
+from hans.files import batches
+from hans.files.container import new_buffer
+
+PR_SET_THP_DISABLE = 41
+
+
+class Inline(Executor):
+    def __init__(self, *_):
+        pass
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+
+@functools.cache
+def _buffers(size):
+    return itertools.cycle([new_buffer(size) for _ in range(3)])
+
+
+def take():
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # huge pages are slow to clear
+    batches.ThreadPoolExecutor = Inline
+    batches.new_buffer = lambda size: next(_buffers(size))

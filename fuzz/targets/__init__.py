@@ -1,0 +1,9 @@
+"""Each target has `run(data)`, which raises on a finding, and `seeds()`, which yields inputs to start from."""
+
+import importlib
+
+NAMES = ("checkpoint", "container", "archive", "model_file", "frame", "operator")
+
+
+def load(name):
+    return importlib.import_module(f"fuzz.targets.{name}")

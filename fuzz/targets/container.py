@@ -1,0 +1,116 @@
+"""The container: restored, read in place, listed and verified.
+
+Parts: the version and flags, the index's JSON, and then the records.
+"""
+
+import contextlib
+import functools
+import io
+import json
+import struct
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from fuzz import parts
+from fuzz.checks import MAX_OUTPUT, Pipe, attempt, restored, tensors_of
+from fuzz.repair import resealed_frame
+from fuzz.targets.model_file import arrays, gguf_file, safetensors_parts
+from hans import compress_file, save_file
+from hans.cli import info, verify
+from hans.cli.arguments import parse
+from hans.codec._checksum import checksum
+from hans.codec._frame_decoder import Frame
+from hans.core.view import view_of
+from hans.files import records
+from hans.files.container import Container
+from hans.files.sources import open_source
+from tests.codec.samples import bell
+
+KEEP_LISTS, WITH_BASE, AS_JSON, INDEX_IS_ZSTD = 2, 4, 8, 16
+RECORD = struct.Struct("<BBII")  # kind, note length, original length, content; the note and the payload follow
+BASE = {"w": bell((10, 16)).astype("f2")}
+
+
+@functools.cache
+def _folder():
+    folder = tempfile.TemporaryDirectory()
+    save_file(BASE, Path(folder.name, "base"))
+    return folder
+
+
+def _path(name):
+    return str(Path(_folder().name, name))
+
+
+@functools.cache
+def _arguments(*words):
+    return parse([*words, "--threads", "1", "--quiet"])
+
+
+def run(data):
+    options, pieces = parts.split(data, 2)
+    container = data[1:] if options & parts.AS_IT_IS else assembled(options, *pieces)
+    base = _path("base") if options & WITH_BASE else None
+    original = attempt(restored, Pipe(container), base=base, max_output_size=MAX_OUTPUT)
+    assert original == attempt(restored, io.BytesIO(container), base=base, max_output_size=MAX_OUTPUT)
+    if original is not None and base is None:
+        in_place = attempt(lambda: Container(open_source(io.BytesIO(container)), None, 1).read(0, MAX_OUTPUT))
+        assert in_place == original
+    attempt(tensors_of, container, base=base)
+    Path(_path("input")).write_bytes(container)
+    flags = ["--json"] if options & AS_JSON else []
+    with contextlib.redirect_stdout(io.StringIO()):
+        attempt(info.run, _arguments("info", *flags), _path("input"))
+        attempt(verify.run, _arguments("verify", *flags, *(["--base", base] if base else [])), _path("input"))
+
+
+def assembled(options, start, text, *listed):
+    version, flags = start.ljust(2, b"\0")[:2]
+    container, lists = records.preamble(flags, version), {"sizes": [], "lengths": [], "checks": []}
+    for part in listed:
+        kind, note_size, size, content = RECORD.unpack_from(part.ljust(RECORD.size))
+        note, payload = part[RECORD.size :][:note_size], part[RECORD.size + note_size :]
+        if kind == records.Kind.FRAME:
+            payload = resealed_frame(payload)
+            if frame := attempt(Frame, view_of(payload, "frame"), "frame"):
+                content = frame.checksum
+        record = records.record_header(kind, note, len(payload), sum(lists["sizes"]), size, content) + payload
+        for numbers, number in zip(lists.values(), (size, len(record), content), strict=True):
+            numbers.append(number)
+        container += record
+    if not options & KEEP_LISTS:
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            text = json.dumps(json.loads(text) | lists).encode()
+    index, size = text if options & INDEX_IS_ZSTD else zstandard.compress(text, 1), sum(lists["sizes"])
+    header = records.record_header(records.Kind.INDEX, b"", len(index), size, 0, checksum(index))
+    return container + header + index + records.trailer(len(container), size)
+
+
+def disassembled(container):
+    source, listed = open_source(io.BytesIO(container)), []
+    record = records.read_record(source, records.PREAMBLE.size, 0)
+    while record.kind != records.Kind.INDEX:
+        fields = RECORD.pack(record.kind, len(record.note), record.size, record.content)
+        listed.append(fields + record.note + container[record.payload_start : record.end])
+        record = records.read_record(source, record.end, record.offset + record.size)
+    return container[4:6], zstandard.decompress(container[record.payload_start : record.end]), *listed
+
+
+def seeds():
+    header, body = safetensors_parts()
+    files = [struct.pack("<Q", len(header)) + header + body, gguf_file(3, ">"), b"plain text " * 30, b""]
+    for array in arrays():
+        np.save(file := io.BytesIO(), array)
+        files.append(file.getvalue())
+    for number, (file, base) in enumerate([*((file, None) for file in files), (files[0], _path("base"))]):
+        compress_file(io.BytesIO(file), output := io.BytesIO(), base=base)
+        options = WITH_BASE * bool(base) | AS_JSON * (number % 2)
+        start, text, *listed = disassembled(output.getvalue())
+        yield parts.join(options, start, text, *listed)
+        if number == 0:
+            yield parts.join(options | parts.AS_IT_IS, output.getvalue())
+            yield parts.join(options | KEEP_LISTS, start, text, *listed)
+            yield parts.join(options | KEEP_LISTS | INDEX_IS_ZSTD, start, zstandard.compress(text), *listed)
