@@ -12,6 +12,7 @@ from typing import Any
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.lazy_numpy import np
+from hans.core.limits import MAX_DTYPE_NESTING, MAX_DTYPE_TEXT
 
 
 class Kind(enum.IntEnum):
@@ -21,6 +22,9 @@ class Kind(enum.IntEnum):
 
 
 DESCRIBED = 255  # the code of a dtype that is stored as text
+_TYPE_CODE = re.compile(r"[<>|=]?[A-Za-z?][0-9]{0,10}(\[[0-9]{0,10}[A-Za-z]{1,2}\])?")
+_TOO_DEEP = f"the dtype is nested more than {MAX_DTYPE_NESTING} deep"
+_STRUCT_KEYS = {"names", "formats", "offsets", "titles", "itemsize"}
 
 
 @dataclass(frozen=True)
@@ -149,20 +153,31 @@ def little_endian(dtype: DType) -> DType:
     return from_numpy(dtype.numpy.newbyteorder("<")) if dtype.big_endian else dtype
 
 
+def is_type_code(text: object) -> bool:
+    """Such as "<f4" or "<M8[5s]". NumPy's parser takes much more, and some of that crashes it."""
+    return isinstance(text, str) and _TYPE_CODE.fullmatch(text) is not None
+
+
 def to_text(dtype: DType) -> bytes:
     return json.dumps(_describe(dtype.numpy), separators=(",", ":")).encode()
 
 
 def from_text(text: bytes) -> DType:
+    if len(text) > MAX_DTYPE_TEXT:
+        raise UnsupportedFormatError(f"the stored dtype takes more than {MAX_DTYPE_TEXT} bytes to describe")
     try:
-        return from_numpy(_rebuild(json.loads(text)))
+        numpy = _rebuild(json.loads(text.decode()))
+        if numpy.subdtype:
+            raise ValueError("only a field can be an array")
+        return from_numpy(numpy)
+    except RecursionError:
+        raise UnsupportedFormatError(_TOO_DEEP) from None
     except (
         TypeError,
         ValueError,
         KeyError,
         AttributeError,
         OverflowError,
-        RecursionError,
         SyntaxError,
     ) as error:
         raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
@@ -178,6 +193,8 @@ def _described(numpy: np.dtype[Any]) -> DType:
         return replace(known, name=f">{known}", code=DESCRIBED, big_endian=True, stand_in=numpy)
     try:
         can_rebuild = _rebuild(json.loads(json.dumps(_describe(numpy)))) == numpy
+    except RecursionError:
+        raise ParameterError(f"{_TOO_DEEP}; view the array as bytes") from None
     except (TypeError, ValueError):
         can_rebuild = False
     if not can_rebuild:
@@ -204,17 +221,24 @@ def _describe(numpy: np.dtype[Any]) -> Any:
     return numpy.str
 
 
-def _rebuild(description: Any) -> np.dtype[Any]:
+def _rebuild(description: Any, depth: int = 0) -> np.dtype[Any]:
+    """Takes only what `_describe` gives."""
     numpy: np.dtype[Any]
+    if depth > MAX_DTYPE_NESTING:
+        raise RecursionError
     if isinstance(description, list):
         item, shape = description
-        numpy = np.dtype((_rebuild(item), tuple(shape)))
-    elif isinstance(description, dict):
-        formats = [_rebuild(item) for item in description["formats"]]
+        if not all(type(length) is int for length in shape):
+            raise ValueError("not a shape")
+        numpy = np.dtype((_rebuild(item, depth + 1), tuple(shape)))
+    elif isinstance(description, dict) and description.keys() == _STRUCT_KEYS:
+        formats = [_rebuild(item, depth + 1) for item in description["formats"]]
         numpy = np.dtype({**description, "formats": formats})  # type: ignore[call-overload]
     elif description[1:].startswith("ml_dtypes."):
         numpy = np.dtype(_extension(description.partition(".")[2]))
         numpy = numpy.newbyteorder(">") if description[0] == ">" else numpy
-    else:
+    elif is_type_code(description):
         numpy = np.dtype(description)
+    else:
+        raise ValueError("not a type code")
     return numpy
