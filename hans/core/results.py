@@ -7,8 +7,9 @@ from numbers import Integral
 from typing import Any
 
 from hans.core.dtypes import DType
-from hans.core.errors import ParameterError
+from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.lazy_numpy import np
+from hans.core.limits import MIN_INDEX_ALLOWANCE
 from hans.core.torch_tensors import import_torch, note_torch_write, torch_dtype
 from hans.core.view import TensorView
 
@@ -30,9 +31,19 @@ def check_output_size(nbytes: int, max_output_size: int | None) -> None:
         raise ParameterError(f"the output takes {nbytes} bytes, more than max_output_size={max_output_size}")
 
 
+def check_index_size(nbytes: int, max_output_size: int | None, owner: object) -> None:
+    check_output_size(0, max_output_size)
+    if max_output_size is not None and nbytes > max(max_output_size, MIN_INDEX_ALLOWANCE):
+        raise ParameterError(
+            f"the index of {owner} takes {nbytes} bytes, more than max_output_size={max_output_size}"
+        )
+
+
 def empty(shape: tuple[int, ...], dtype: DType, framework: str) -> Any:
     if framework == "pt":
         return import_torch().empty(shape, dtype=torch_dtype(dtype), device="cpu")
+    if len(shape) > 32 and np.__version__.startswith("1."):
+        raise UnsupportedFormatError(f"a tensor of {len(shape)} dimensions needs NumPy 2")
     return np.ndarray(shape, dtype.numpy)  # np.empty would widen a string type of length 0
 
 
