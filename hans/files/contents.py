@@ -1,15 +1,46 @@
 """What a model file holds, and where."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hans.core.dtypes import DType
-
-MAX_HEADER = 100_000_000  # bytes of names, metadata and pickle; also the safetensors library's limit
+from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_RANK, MAX_TENSORS
 
 
 class NotUnderstood(Exception):
     """The file looks like a known format, but its tensors cannot be found."""
+
+
+class Truncated(NotUnderstood):
+    """The file ends within its header."""
+
+
+class PastLimit(NotUnderstood):
+    """The file may well be sound."""
+
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"it is past a limit: {excess}")
+
+
+class HeaderTooLong(PastLimit):
+    def __init__(self, limit: int = MAX_HEADER) -> None:
+        super().__init__(f"its header is longer than {limit} bytes")
+
+
+class TooManyTensors(PastLimit):
+    def __init__(self) -> None:
+        super().__init__(f"it has more than {MAX_TENSORS} tensors")
+
+
+class TooManyDimensions(PastLimit):
+    def __init__(self) -> None:
+        super().__init__(f"a tensor has more than {MAX_RANK} dimensions")
+
+
+class TooDeep(PastLimit):
+    def __init__(self) -> None:
+        super().__init__(f"it is nested more than {MAX_NESTING} deep")
 
 
 @dataclass(frozen=True)
@@ -28,14 +59,17 @@ class Tensor:
     declared: tuple[str, tuple[int, ...]] | None = None
 
     def __post_init__(self) -> None:
-        numbers = (self.offset, *self.shape, *(self.strides or ()))
-        if (
-            not all(type(number) is int and 0 <= number < 2**63 for number in numbers)
-            or len(self.shape) > 64
-            or len(self.byte_strides) != len(self.shape)
-            or not isinstance(self.name, str)
+        label, declared_shape = self.declared or ("", ())
+        if max(len(self.shape), len(declared_shape)) > MAX_RANK:
+            raise TooManyDimensions
+        if not isinstance(self.name, str) or not isinstance(label, str):
+            raise NotUnderstood("a tensor's name or type is not text")
+        if not (
+            are_sizes((self.offset, *self.shape, *(self.strides or ()), *declared_shape))
+            and (self.strides is None or len(self.strides) == len(self.shape))
+            and math.prod(filter(None, self.shape)) * max(self.dtype.itemsize, 1) < 2**63
         ):
-            raise NotUnderstood(f"tensor {self.name!r} has an impossible shape or position")
+            raise NotUnderstood(f"tensor {self.name!r:.200} has an impossible shape or position")
 
     @property
     def nbytes(self) -> int:
@@ -63,6 +97,7 @@ class Contents:
     metadata: dict[str, str] | None = None
     problem: str | None = None
     is_suspect: bool = False  # the problem is one that the user should hear of
+    is_past_limit: bool = False
 
     def fit_to(self, size: int) -> None:
         """Drop the tensors that lie beyond the end of the file."""
@@ -73,8 +108,8 @@ class Contents:
             self.is_suspect = True
 
 
-class Truncated(NotUnderstood):
-    """The file ends within its header."""
+def are_sizes(numbers: Iterable[object]) -> bool:
+    return all(type(number) is int and 0 <= number < 2**63 for number in numbers)
 
 
 def row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -11,9 +11,9 @@ import numpy as np
 from hans.codec.round_trip import is_thorough
 from hans.core.dtypes import little_endian
 from hans.core.errors import ParameterError
+from hans.core.limits import MAX_HEADER, MAX_TENSORS
 from hans.core.view import TensorView, view_of
 from hans.files.batches import Options
-from hans.files.contents import MAX_HEADER
 from hans.files.formats.safetensors import LABELS
 from hans.files.outputs import open_output
 from hans.files.packing import pack
@@ -52,6 +52,8 @@ def save_file(
     thorough = is_thorough(level)
     if not isinstance(tensors, Mapping):
         raise ParameterError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
+    if len(tensors) > MAX_TENSORS:
+        raise ParameterError(f"a file may hold {MAX_TENSORS} tensors, not {len(tensors)}")
     views = {name: _checked_view(name, tensor) for name, tensor in tensors.items()}
     # The widest first, so that every tensor is aligned.
     views = dict(sorted(views.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))

@@ -49,6 +49,8 @@ def gather(source: Source, offset: int, strides: tuple[int, ...], out: np.ndarra
     """Fill `out`, whose dtype is opaque, from the strided array at `offset`."""
     if not out.nbytes:
         return
+    # An axis of one element may have any stride, even one that NumPy cannot hold.
+    strides = tuple(stride if length > 1 else 0 for stride, length in zip(strides, out.shape, strict=True))
     for axis, stride in enumerate(strides):
         if stride < 0:
             offset += (out.shape[axis] - 1) * stride

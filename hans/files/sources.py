@@ -5,6 +5,7 @@ import os
 import stat
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import IO, Any
 
 from hans.core.errors import CorruptDataError, ParameterError
@@ -12,6 +13,7 @@ from hans.core.pending_file import is_path
 
 PathLike = str | os.PathLike[str]
 PathOrFile = PathLike | IO[bytes]
+PIECE = 1 << 16
 
 
 class Source(ABC):
@@ -24,8 +26,17 @@ class Source(ABC):
         """Fill the buffer, short only at the end of the data, and return how much was read."""
 
     def read(self, offset: int, size: int) -> bytes:
+        """Takes memory for the bytes that are there, however many are asked for."""
+        if self.size is None and size > PIECE:
+            return b"".join(self.pieces(offset, size))
         buffer = bytearray(size if self.size is None else max(min(size, self.size - offset), 0))
-        return bytes(memoryview(buffer)[: self.read_into(offset, memoryview(buffer))])
+        return bytes(memoryview(buffer)[: self.read_into(offset, memoryview(buffer))]) if buffer else b""
+
+    def pieces(self, offset: int, size: int) -> Iterator[bytes]:
+        for start in range(offset, offset + size, PIECE):
+            if not (piece := self.read(start, min(PIECE, offset + size - start))):
+                return
+            yield piece
 
     def fill(self, offset: int, buffer: memoryview) -> None:
         if self.read_into(offset, buffer) < len(buffer):
@@ -93,10 +104,13 @@ class PipeSource(Source):
         self._remembers = False
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
-        if self._remembers and offset + len(buffer) > self.position:
-            more = bytearray(offset + len(buffer) - self.position)
-            self._start += more[: _read_fully(self._file, memoryview(more))]
-            self.position = len(self._start)
+        while self._remembers and (missing := offset + len(buffer) - self.position) > 0:
+            more = memoryview(bytearray(min(missing, PIECE)))
+            count = _read_fully(self._file, more)
+            self._start += more[:count]
+            self.position += count
+            if count < len(more):
+                break
         known = self._start[offset : offset + len(buffer)]
         buffer[: len(known)] = known
         if self._remembers or len(known) == len(buffer) or offset + len(known) > self.position:

@@ -29,7 +29,7 @@ rm -rf "$work/site/hans"
 find hans -name '*.py' -print0 | xargs -0 cp --parents -t "$work/site"
 "$python" setup.py --version >/dev/null # generates the C
 cc="$machine-linux-gnu-gcc -shared -fPIC -fwrapv -fno-strict-aliasing -w -I$root/usr/include/$version -idirafter $root/usr/include -Ihans/codec/simd"
-find hans/core hans/codec -name '*.pyx' | while read -r source; do
+find hans -name '*.pyx' | while read -r source; do
     module=${source%.pyx}
     if [ "$module" = hans/codec/_simd ]; then extra="-O3 hans/codec/simd/*.c"; else extra=-O1; fi
     echo "$cc $extra build/cython/$module.c -o $work/site/$module.so"

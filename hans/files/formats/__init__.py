@@ -5,7 +5,7 @@ import zipfile
 import zlib
 
 from hans.core.errors import ParameterError
-from hans.files.contents import Contents, NotUnderstood, Truncated
+from hans.files.contents import Contents, NotUnderstood, PastLimit, Truncated
 from hans.files.formats import gguf, npy, pytorch, safetensors, zip_archive
 from hans.files.sources import Source
 
@@ -54,9 +54,12 @@ def read_contents(source: Source) -> Contents:
     except Truncated as error:
         return Contents(PLAIN, problem=f"it looks like {name}, but is truncated: {error}", is_suspect=True)
     except NotUnderstood as error:
-        return Contents(PLAIN, problem=f"it looks like {name}, but {error}")
+        problem = f"it looks like {name}, but {error!s:.1000}"
+        return Contents(PLAIN, problem=problem, is_past_limit=isinstance(error, PastLimit))
     except _MALFORMED as error:
         return Contents(PLAIN, problem=f"it looks like {name}, but is malformed ({error!r:.200})")
+    if len({tensor.name for tensor in contents.tensors}) < len(contents.tensors):
+        contents.problem = "two of its tensors have the same name"
     if source.size is not None:
         contents.fit_to(source.size)
     return contents

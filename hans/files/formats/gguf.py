@@ -4,11 +4,22 @@ import math
 import struct
 
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
-from hans.files.contents import Contents, NotUnderstood, Tensor
+from hans.core.limits import MAX_GGUF_FIELDS, MAX_NESTING, MAX_RANK, MAX_TENSORS
+from hans.files._meters import measure_strings
+from hans.files.contents import (
+    Contents,
+    NotUnderstood,
+    PastLimit,
+    Tensor,
+    TooDeep,
+    TooManyDimensions,
+    TooManyTensors,
+)
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.sources import Source
 
 _STRING, _ARRAY = 8, 9
+_ALIGNMENT_KEY = b"general.alignment"
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _PLAIN_TYPES = {
     0: "float32",
@@ -50,6 +61,7 @@ _QUANTISED_TYPES = {
 
 class _Reader(HeaderReader):
     count_code = "Q"
+    _fields = 0
 
     def count(self) -> int:
         return int(self.unpack(self.count_code))
@@ -57,17 +69,50 @@ class _Reader(HeaderReader):
     def string(self) -> str:
         return self.read(self.count()).decode(errors="backslashreplace")
 
-    def value(self, kind: int) -> object:
-        """Arrays are skipped."""
-        if kind != _ARRAY:
-            return self.string() if kind == _STRING else self.unpack(_SCALARS[kind])
-        kind, length = self.unpack("I"), self.count()
-        if kind in _SCALARS:
-            self.read(length * struct.calcsize("<" + _SCALARS[kind]))
-        else:
-            for _ in range(length):
-                self.value(kind)
-        return None
+    def shape(self) -> tuple[int, ...]:
+        if (rank := self.unpack("I")) > MAX_RANK:
+            raise TooManyDimensions
+        return tuple([self.count() for _ in range(rank)][::-1])
+
+    def alignment(self, field_count: int) -> object:
+        """Goes through the metadata, of which nothing else matters here."""
+        alignment = 32
+        for _ in self._admit(field_count):
+            length = self.count()
+            key = self.read(length) if length == len(_ALIGNMENT_KEY) else None
+            self.skip(0 if key else length)
+            kind = self.unpack("I")
+            if key != _ALIGNMENT_KEY:
+                self._skip_values(kind, 1, 0)
+            elif kind in _SCALARS:
+                alignment = self.unpack(_SCALARS[kind])
+            else:
+                raise NotUnderstood("its alignment is not a number")
+        return alignment
+
+    def _admit(self, fields: int) -> range:
+        self._fields += fields
+        if self._fields > MAX_GGUF_FIELDS:
+            raise PastLimit(f"it has more than {MAX_GGUF_FIELDS} metadata fields")
+        return range(fields)
+
+    def _skip_values(self, kind: int, length: int, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise TooDeep
+        if kind == _STRING:
+            self._skip_strings(length)
+        elif kind == _ARRAY:
+            for _ in self._admit(length) if depth else range(length):
+                self._skip_values(self.unpack("I"), self.count(), depth + 1)
+        elif length:
+            self.skip(length * struct.calcsize("<" + _SCALARS[kind]))
+
+    def _skip_strings(self, left: int) -> None:
+        length_size = struct.calcsize("<" + self.count_code)
+        while left:
+            count, size = measure_strings(self.peek(), left, length_size, self.byte_order == ">")
+            self.skip(size if count else self.count())
+            left -= count or 1
 
 
 def matches(start: bytes) -> bool:
@@ -81,17 +126,12 @@ def read(source: Source) -> Contents:
         raise NotUnderstood(f"its version is {version}")
     reader.count_code = "I" if version == 1 else "Q"
     tensor_count, field_count = reader.count(), reader.count()
-    fields = {reader.string(): reader.value(reader.unpack("I")) for _ in range(field_count)}
+    if tensor_count > MAX_TENSORS:
+        raise TooManyTensors
+    alignment = reader.alignment(field_count)
     entries = [
-        (
-            reader.string(),
-            tuple([reader.count() for _ in range(min(reader.unpack("I"), 65))][::-1]),
-            reader.unpack("I"),
-            reader.unpack("Q"),
-        )
-        for _ in range(tensor_count)
+        (reader.string(), reader.shape(), reader.unpack("I"), reader.unpack("Q")) for _ in range(tensor_count)
     ]
-    alignment = fields.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment < 1:
         raise NotUnderstood(f"its alignment is {alignment!r}")
     data_start = reader.position + -reader.position % alignment

@@ -4,10 +4,12 @@ import pickletools
 from dataclasses import dataclass, field
 from typing import Any
 
-from hans.files.contents import NotUnderstood
+from hans.core.limits import MAX_PICKLE_OPCODES
+from hans.files._meters import PickleMeter
+from hans.files.contents import NotUnderstood, PastLimit
 from hans.files.formats.header_reader import HeaderReader
 
-_MAX_OPCODES = 5_000_000
+MAX_NAME = 4096
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,15 @@ class Persistent:
     identity: Any
 
 
+@dataclass(frozen=True)
+class Pickle:
+    """`value` may share its parts so often that to print, hash or compare it would never end."""
+
+    value: Any
+    persistents: list[Persistent]
+    opcodes: int
+
+
 class _Machine:
     def __init__(self) -> None:
         self.stack: list[Any] = []
@@ -52,7 +63,10 @@ class _Machine:
             self.below_marks.append(self.stack)
             self.stack = []
         elif name == "MEMOIZE" or name.endswith("PUT"):
-            self.memo[len(self.memo) if argument is None else argument] = self.stack[-1]
+            slot = len(self.memo) if argument is None else argument
+            if not 0 <= slot < 2**32:  # larger numbers can be chosen to share one hash
+                raise NotUnderstood("its pickle has an impossible memo")
+            self.memo[slot] = self.stack[-1]
         elif name.startswith(("APPEND", "SETITEM", "ADDITEMS")):
             is_pairs = name.startswith("SETITEM")
             values = self.pop_to_mark() if name.endswith("S") else self.pop(1 + is_pairs)
@@ -80,7 +94,7 @@ class _Machine:
             return _add_items(Node(), values, name.endswith("DICT"))
         if name.endswith("GLOBAL"):
             module, attribute = values or argument.split(" ", 1)
-            return Global(_text(module), _text(attribute))
+            return Global(as_name(module), as_name(attribute))
         if name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
             return Node(values[0], values[1])
         if name in ("INST", "OBJ"):
@@ -91,9 +105,9 @@ class _Machine:
         return name == "NEWTRUE" if name in ("NEWTRUE", "NEWFALSE") else argument
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise NotUnderstood("its pickle names a global by something other than text")
+def as_name(value: Any) -> str:
+    if not isinstance(value, str) or len(value) > MAX_NAME:
+        raise NotUnderstood("its pickle names a global or a storage by something other than a short text")
     return value
 
 
@@ -108,11 +122,14 @@ def _add_items(node: Node, values: list[Any], is_pairs: bool) -> Node:
     return node
 
 
-def read_pickle(reader: HeaderReader) -> tuple[Any, list[Persistent]]:
-    """The pickle's value, and every persistent reference in it."""
-    machine = _Machine()
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(reader)):  # type: ignore[arg-type]
-        if count > _MAX_OPCODES:
-            raise NotUnderstood(f"its pickle has more than {_MAX_OPCODES} opcodes")
+def read_pickle(reader: HeaderReader) -> Pickle:
+    meter, machine = PickleMeter(), _Machine()
+    for piece in reader.look_ahead():
+        meter.feed(piece)
+        if meter.opcodes > MAX_PICKLE_OPCODES:
+            raise PastLimit(f"its pickle has more than {MAX_PICKLE_OPCODES} opcodes")
+        if meter.has_ended:
+            break
+    for opcode, argument, _ in pickletools.genops(reader):  # type: ignore[arg-type]
         machine.step(opcode, argument)
-    return machine.stack.pop(), machine.persistents
+    return Pickle(machine.stack.pop(), machine.persistents, meter.opcodes)

@@ -5,13 +5,25 @@ from dataclasses import replace
 from typing import Any
 
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
-from hans.files.contents import Contents, NotUnderstood, Tensor, as_stored
+from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_RANK, MAX_TENSORS
+from hans.files.contents import (
+    Contents,
+    NotUnderstood,
+    PastLimit,
+    Tensor,
+    TooDeep,
+    TooManyDimensions,
+    TooManyTensors,
+    are_sizes,
+    as_stored,
+)
 from hans.files.formats.header_reader import HeaderReader
-from hans.files.formats.pickle_opcodes import Global, Node, Persistent, read_pickle
+from hans.files.formats.pickle_opcodes import MAX_NAME, Global, Node, Persistent, Pickle, as_name, read_pickle
 from hans.files.sources import Source
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_MAX_NAME, _MAX_DEPTH, _MAX_VISITS = 4096, 200, 2_000_000
+_SPARE_VISITS = 100_000  # for objects that are shared, beyond the few that an opcode can need
+_MAX_WRAPPERS = 4
 _STORAGE_TYPES = {
     "Double": "float64",
     "Float": "float32",
@@ -39,42 +51,44 @@ def matches(start: bytes) -> bool:
 def read(source: Source) -> Contents:
     """The older layout: five pickles, then each storage behind its length."""
     reader = HeaderReader(source)
-    _, _, _, (root, references), (keys, _) = (read_pickle(reader) for _ in range(5))
-    storages, offsets, position = _storages(references), {}, reader.position
-    for _, key in keys.items:
-        offsets[key] = position + 8
+    _, _, _, pickle, keys = (read_pickle(reader) for _ in range(5))
+    storages, offsets, position = _storages(pickle.persistents), {}, reader.position
+    for _, key in keys.value.items:
+        offsets[as_name(key)] = position + 8
         position += 8 + storages[key].nbytes
-    return _contents(root, storages, offsets, is_big_endian=False)
+    return _contents(pickle, storages, offsets, is_big_endian=False)
 
 
 def read_archived(
     source: Source, pickle_start: int, offsets: Mapping[str, int], is_big_endian: bool
 ) -> Contents:
-    root, references = read_pickle(HeaderReader(source, pickle_start))
-    return _contents(root, _storages(references), offsets, is_big_endian)
+    pickle = read_pickle(HeaderReader(source, pickle_start))
+    return _contents(pickle, _storages(pickle.persistents), offsets, is_big_endian)
 
 
 def _storages(references: list[Persistent]) -> dict[str, Tensor]:
     storages = {}
     for identity in (reference.identity for reference in references):
         if identity[0] == "storage":
-            _, kind, key, _, length, *_ = identity
-            if not isinstance(key, str):
-                raise NotUnderstood("a storage's key is not text")
+            _, kind, key, _, length = identity[:5]
             dtype = BY_NAME[_STORAGE_TYPES.get(kind.name.removesuffix("Storage"), "uint8")]
-            storages[key] = Tensor(f"storage {key}", dtype, (length,), 0)
+            storages[key] = Tensor(f"storage {as_name(key)}", dtype, (length,), 0)
     return storages
 
 
 def _contents(
-    root: Any, storages: dict[str, Tensor], offsets: Mapping[str, int], is_big_endian: bool
+    pickle: Pickle, storages: dict[str, Tensor], offsets: Mapping[str, int], is_big_endian: bool
 ) -> Contents:
     if absent := storages.keys() - offsets.keys():
         raise NotUnderstood(f"storage {min(absent)!r} is missing or deflated")
     placed = {key: replace(storage, offset=offsets[key]) for key, storage in storages.items()}
     blocks, problem = dict(placed), None
     tensors: dict[str, Tensor] = {}
-    for name, maker, arguments in _find_tensors(root):
+    try:
+        found = list(_find_tensors(pickle))
+    except PastLimit as error:  # the storages are known, and still compress well
+        found, problem = [], str(error)
+    for name, maker, arguments in found:
         while name in tensors:
             name += f"#{len(tensors)}"
         tensor = _view(name, maker, arguments, placed)
@@ -95,12 +109,14 @@ def _view(name: str, maker: str, arguments: Any, storages: dict[str, Tensor]) ->
     if maker not in _TENSOR_MAKERS:
         return None
     reference, start, shape, strides = arguments[:4]
-    storage, is_storage_view = storages[reference.identity[2]], any(reference.identity[5:])
+    if max(len(shape), len(strides)) > MAX_RANK:
+        raise TooManyDimensions
+    storage, is_storage_view = storages[as_name(reference.identity[2])], any(reference.identity[5:6])
     dtype = BY_NAME.get(arguments[6].name) if maker.endswith("v3") else storage.dtype
     is_lazy = len(arguments) > 6 and isinstance(arguments[-1], Node) and arguments[-1].items
     if dtype is None or is_storage_view or is_lazy:
         return None
-    if not all(type(number) is int and number >= 0 for number in (start, *strides)):
+    if not are_sizes((start, *strides)):
         raise NotUnderstood(f"tensor {name!r} has an impossible position")
     byte_strides = tuple(step * dtype.itemsize for step in strides)
     tensor = Tensor(name, dtype, tuple(shape), storage.offset + start * dtype.itemsize, byte_strides)
@@ -118,17 +134,19 @@ def _read_as(storage: Tensor, tensor: Tensor) -> Tensor:
     return storage
 
 
-def _find_tensors(root: Any) -> Iterator[tuple[str, str, Any]]:
+def _find_tensors(pickle: Pickle) -> Iterator[tuple[str, str, Any]]:
     """Each tensor's dotted path, the function that would make it, and that function's arguments.
 
     What is shared is found under each of its paths, as state_dict() finds it; a cycle is not followed.
     """
-    pending: list[tuple[str, Any, tuple[int, ...]]] = [("", root, ())]
-    visits = 0
+    pending: list[tuple[str, Any, tuple[int, ...]]] = [("", pickle.value, ())]
+    visits = tensors = name_bytes = 0
     while pending:
         path, value, ancestors = pending.pop()
         maker, arguments = _unwrap(value)
         if maker.startswith("_rebuild_"):
+            if (tensors := tensors + 1) > MAX_TENSORS:
+                raise TooManyTensors
             yield path or "tensor", maker, arguments
             continue
         if not isinstance(value, Node | tuple) or id(value) in ancestors:
@@ -137,27 +155,43 @@ def _find_tensors(root: Any) -> Iterator[tuple[str, str, Any]]:
         if isinstance(value, Node):
             children = [*children, (None, value.state), (None, value.arguments)]
         visits += len(children)
-        if visits > _MAX_VISITS or len(ancestors) > _MAX_DEPTH or len(path) > _MAX_NAME:
-            yield path[:80], "too tangled to follow", None
-            return
+        if visits > 4 * pickle.opcodes + _SPARE_VISITS:
+            raise PastLimit("its objects are shared along too many paths")
+        if len(ancestors) >= MAX_NESTING:
+            raise TooDeep
         ancestors = (*ancestors, id(value))
         for key, child in reversed(children):
             if child and isinstance(child, Node | tuple):
-                is_named = isinstance(key, str | int) and key not in _MODULE_FIELDS
-                name = f"{path}.{key}" if path else str(key)
-                pending.append((name if is_named else path, child, ancestors))
+                name = _extended(path, key)
+                if (name_bytes := name_bytes + len(name)) > MAX_HEADER:
+                    raise PastLimit(f"its names take more than {MAX_HEADER} characters")
+                pending.append((name, child, ancestors))
+
+
+def _extended(path: str, key: Any) -> str:
+    is_named = (
+        key not in _MODULE_FIELDS if isinstance(key, str) else isinstance(key, int) and key.bit_length() < 256
+    )
+    if not is_named:
+        return path
+    if len(name := f"{path}.{key}" if path else str(key)) > MAX_NAME:
+        raise PastLimit(f"a name is longer than {MAX_NAME} characters")
+    return name
 
 
 def _unwrap(value: Any) -> tuple[str, Any]:
     """Looks through parameters and tensor subclasses."""
-    if (
-        not isinstance(value, Node)
-        or not isinstance(value.maker, Global)
-        or not value.maker.module.startswith("torch")
-    ):
-        return "", None
-    if value.maker.name.startswith("_rebuild_parameter"):
-        return _unwrap(value.arguments[0])
-    if value.maker.name.startswith("_rebuild_from_type"):
-        return _unwrap(Node(value.arguments[0], value.arguments[2]))
-    return value.maker.name, value.arguments
+    for _ in range(_MAX_WRAPPERS):
+        if (
+            not isinstance(value, Node)
+            or not isinstance(value.maker, Global)
+            or not value.maker.module.startswith("torch")
+        ):
+            return "", None
+        if value.maker.name.startswith("_rebuild_parameter"):
+            value = value.arguments[0]
+        elif value.maker.name.startswith("_rebuild_from_type"):
+            value = Node(value.arguments[0], value.arguments[2])
+        else:
+            return value.maker.name, value.arguments
+    return "_rebuild_unknown", None

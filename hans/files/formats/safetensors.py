@@ -5,8 +5,10 @@ import math
 from typing import Any
 
 from hans.core.dtypes import BY_NAME, SAFETENSORS_NAMES, UINT8
-from hans.files.contents import MAX_HEADER, Contents, NotUnderstood, Tensor
+from hans.core.limits import MAX_HEADER
+from hans.files.contents import Contents, NotUnderstood, Tensor, are_sizes
 from hans.files.formats.header_reader import HeaderReader
+from hans.files.json_limits import check_list_of_tensors
 from hans.files.sources import Source
 
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
@@ -15,12 +17,17 @@ LABELS = {BY_NAME[name]: label for label, name in SAFETENSORS_NAMES.items() if n
 
 def matches(start: bytes) -> bool:
     length = int.from_bytes(start[:8], "little")
-    return len(start) > 8 and 2 <= length <= MAX_HEADER and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
+    if length > MAX_HEADER:  # it will be refused, but by name
+        return length < 2**40 and start[8:10] == b'{"'
+    return len(start) > 8 and length >= 2 and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
 
 
 def read(source: Source) -> Contents:
     reader = HeaderReader(source)
-    header = json.loads(reader.read(reader.unpack("Q")).decode())
+    length = reader.unpack("Q")
+    reader.require(length)
+    check_list_of_tensors(reader.look_ahead(length), lists_per_tensor=2)
+    header = json.loads(reader.read(length).decode())
     metadata = header.pop("__metadata__", None)
     if metadata is not None and not all(isinstance(value, str) for value in metadata.values()):
         raise NotUnderstood("its metadata holds more than strings")
@@ -30,7 +37,7 @@ def read(source: Source) -> Contents:
 
 def _tensor(name: str, entry: dict[str, Any], data_start: int) -> Tensor:
     label, shape, (start, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
-    if not all(type(number) is int and number >= 0 for number in (*shape, start, end)) or len(shape) > 64:
+    if not are_sizes((*shape, start, end)):
         raise NotUnderstood(f"tensor {name!r} has an impossible shape or position")
     dtype = BY_NAME[SAFETENSORS_NAMES[label]] if label in SAFETENSORS_NAMES else None
     if dtype and math.prod(shape) * _PACKED_BITS.get(label, 8 * dtype.itemsize) != 8 * (end - start):

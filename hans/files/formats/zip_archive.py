@@ -2,11 +2,32 @@
 
 import struct
 import zipfile
+from itertools import pairwise
 
 from hans.core.errors import ParameterError
-from hans.files.contents import Contents, NotUnderstood, Truncated
+from hans.core.limits import MAX_HEADER, MAX_TENSORS
+from hans.files.contents import Contents, HeaderTooLong, NotUnderstood, TooManyTensors, Truncated
 from hans.files.formats import npy, pytorch
 from hans.files.sources import Source, SourceFile
+
+
+class _Directory(SourceFile):
+    """zipfile reads the directory whole, and then makes an object of every entry. So look at it first."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or size < 0:
+            return self.readall()
+        if size > MAX_HEADER:
+            raise HeaderTooLong
+        entries, overlap = 0, b""
+        for piece in self._source.pieces(self._position, size):
+            entries += (overlap + piece).count(b"PK\x01\x02")
+            overlap = piece[-3:]
+            if entries > MAX_TENSORS:
+                raise TooManyTensors
+        data = self._source.read(self._position, size)
+        self._position += len(data)
+        return data
 
 
 def matches(start: bytes) -> bool:
@@ -19,7 +40,7 @@ def read(source: Source) -> Contents:
     if not zipfile.is_zipfile(SourceFile(source)):
         raise Truncated("its directory is missing")
     try:
-        members = zipfile.ZipFile(SourceFile(source)).infolist()
+        members = zipfile.ZipFile(_Directory(source)).infolist()
     except OSError as error:
         raise NotUnderstood(f"its directory is unreadable ({error})") from error
     stored = {m.filename: _data_start(source, m) for m in members if m.compress_type == zipfile.ZIP_STORED}
@@ -33,15 +54,23 @@ def read(source: Source) -> Contents:
         return pytorch.read_archived(
             source, stored[pickle], storages, bool(order and source.read(order, 3) == b"big")
         )
+    return _read_arrays(source, stored, problem)
+
+
+def _read_arrays(source: Source, stored: dict[str, int], problem: str | None) -> Contents:
     contents = Contents("npz", problem=problem)
+    starts = sorted(stored.values())
+    following = dict(pairwise([*starts, source.size or 0]))
+    if len(following) < len(starts):
+        raise NotUnderstood("its members overlap")
     for name, start in stored.items():
         try:
             if npy.matches(source.read(start, 8)):
-                tensor, block = npy.read_array(source, start, name.removesuffix(".npy"))
+                tensor, block = npy.read_array(source, start, following[start], name.removesuffix(".npy"))
                 contents.tensors.append(tensor)
                 contents.blocks.append(block)
         except (NotUnderstood, ParameterError) as error:
-            contents.problem = f"member {name!r} is not an array of numbers: {error}"
+            contents.problem = f"member {name!r} is not an array of numbers: {error!s:.1000}"
     if not contents.tensors:
         raise NotUnderstood(contents.problem or "it holds neither a checkpoint nor arrays")
     return contents
