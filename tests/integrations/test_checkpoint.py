@@ -128,7 +128,7 @@ def test_an_item_that_needs_a_pickle_is_refused_by_name(tmp_path):
 
 @pytest.mark.parametrize("stored_bytes", [pickle.dumps(3), b'["constant", "load"]', b'["other", 1]'])
 def test_stored_bytes_never_reach_the_planners_unpickler(stored_bytes):
-    with pytest.raises(hans.CorruptDataError, match="lr is malformed"):
+    with pytest.raises((hans.CorruptDataError, hans.UnsupportedFormatError), match=r"^lr "):
         values.for_planner(stored_bytes, "lr")
 
 

@@ -60,6 +60,10 @@ class Folder:
     def remove(self, name: str) -> None:
         self.fs.rm_file(self._path_of(name))
 
+    def size_of(self, name: str) -> int:
+        self.fs.invalidate_cache(self.path)
+        return int(self.fs.size(self._path_of(name)))
+
     def read(self, name: str) -> bytes:
         return bytes(self.fs.cat_file(self._path_of(name)))
 

@@ -1,6 +1,7 @@
 """The file that describes a checkpoint. It is written last: a folder without it is incomplete."""
 
 import json
+import os
 import re
 import struct
 from dataclasses import dataclass
@@ -17,16 +18,24 @@ from torch.distributed.checkpoint.metadata import (
 )
 
 from hans.codec._checksum import checksum
+from hans.codec._frame_decoder import Frame
 from hans.codec.round_trip import compress, decompress
-from hans.core.errors import CorruptDataError, UnsupportedFormatError
+from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
+from hans.core.limits import MAX_CHAIN, MAX_CHECKPOINT_INDEX, MAX_RANK
+from hans.core.results import check_index_size
+from hans.core.view import view_of
+from hans.files.contents import PastLimit, TooManyDimensions, are_sizes
+from hans.files.json_limits import check_nesting
 from hans.integrations.torch.checkpoint.folder import Folder
-from hans.integrations.torch.checkpoint.values import from_json, to_json
+from hans.integrations.torch.checkpoint.parsing import parse_json, parsing, unknown
+from hans.integrations.torch.checkpoint.values import Rebuilder, to_json
 
 INDEX_NAME = "checkpoint.hans-index"
 SHARD_NAME = re.compile(r"[0-9a-f]{16}\.hans-shards")
 MAGIC, VERSION = b"\x89HNC", 1
 PREAMBLE = struct.Struct("<4sII")  # magic, version, and the CRC-32C of the version and the frame that follows
-MAX_INDEX_SIZE = 1 << 31
+_KEYS = {"save_id", "base", "depth", "items", "planner_data", "places"}
+_TENSOR_KEYS = {"dtype", "requires_grad", "shape", "chunks"}
 
 
 class Key(NamedTuple):
@@ -75,11 +84,17 @@ def write_index(folder: Folder, index: Index) -> None:
         "planner_data": to_json(index.metadata.planner_data, "the planner's data"),
         "places": list(index.places.items()),
     }
-    frame = compress(json.dumps(document, separators=(",", ":")).encode(), level="small")
+    text = json.dumps(document, separators=(",", ":")).encode()
+    try:
+        _check_size(len(text))
+        check_nesting(text)
+    except PastLimit as error:
+        raise ParameterError(f"the index of {folder} cannot be written: {error}") from error
+    frame = compress(text, level="small")
     folder.replace(INDEX_NAME, _preamble(VERSION, frame) + frame)
 
 
-def read_index(folder: Folder) -> Index:
+def read_index(folder: Folder, max_output_size: int | None = None) -> Index:
     try:
         data = folder.read(INDEX_NAME)
     except FileNotFoundError:
@@ -90,10 +105,16 @@ def read_index(folder: Folder) -> Index:
         raise CorruptDataError(f"{folder}/{INDEX_NAME} is truncated or damaged")
     if version != VERSION:
         raise UnsupportedFormatError(f"{folder} has format version {version}; upgrade hans to read it")
-    try:
-        return _parse(json.loads(decompress(frame, max_output_size=MAX_INDEX_SIZE)))
-    except (CorruptDataError, ValueError, TypeError, KeyError, RuntimeError) as error:
-        raise CorruptDataError(f"{folder}/{INDEX_NAME} is malformed: {error}") from error
+    with parsing(f"{folder}/{INDEX_NAME}"):
+        size = Frame(view_of(frame, "its frame"), "its frame").nbytes
+        _check_size(size)
+        check_index_size(size, max_output_size, folder)
+        return _parse(parse_json(decompress(frame)), Rebuilder(max_output_size))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_CHECKPOINT_INDEX:
+        raise PastLimit(f"it takes more than {MAX_CHECKPOINT_INDEX} bytes")
 
 
 def _preamble(version: int, frame: bytes) -> bytes:
@@ -119,28 +140,61 @@ def _describe(item: TensorStorageMetadata | BytesStorageMetadata) -> Any:
     }
 
 
-def _rebuild(item: Any) -> TensorStorageMetadata | BytesStorageMetadata:
+def _rebuild(item: Any, values: Rebuilder) -> TensorStorageMetadata | BytesStorageMetadata:
     if item is None:
         return BytesStorageMetadata()
+    _check_keys(item, _TENSOR_KEYS)
+    dtype, shape = values.from_json(item["dtype"]), _size(item["shape"])
+    chunks = [ChunkStorageMetadata(_size(offsets), _size(sizes)) for offsets, sizes in item["chunks"]]
+    if not isinstance(dtype, torch.dtype) or not isinstance(item["requires_grad"], bool):
+        raise TypeError("a tensor has impossible properties")
+    if any(not len(shape) == len(chunk.offsets) == len(chunk.sizes) for chunk in chunks):
+        raise ValueError("a chunk does not have its tensor's dimensions")
     return TensorStorageMetadata(
-        TensorProperties(dtype=from_json(item["dtype"]), requires_grad=item["requires_grad"]),
-        torch.Size(item["shape"]),
-        [ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes)) for offsets, sizes in item["chunks"]],
+        TensorProperties(dtype=dtype, requires_grad=item["requires_grad"]), shape, chunks
     )
 
 
-def _parse(document: Any) -> Index:
+def _parse(document: Any, values: Rebuilder) -> Index:
+    _check_keys(document, _KEYS)
     places = {}
-    for (name, offsets), (file, start, size, head_size, base) in document["places"]:
-        if not SHARD_NAME.fullmatch(file) or not 0 < head_size <= size or start < 0:
-            raise ValueError(f"{name} has an impossible place")
-        base_key = None if base is None else Key(base[0], tuple(base[1]))
-        places[Key(name, tuple(offsets))] = Place(file, start, size, head_size, base_key)
-    items = {name: _rebuild(item) for name, item in document["items"].items()}
-    return Index(
-        document["save_id"],
-        None if document["base"] is None else BaseLink(*document["base"]),
-        int(document["depth"]),
-        Metadata(items, planner_data=from_json(document["planner_data"])),
-        places,
+    for key, (file, start, size, head_size, base) in document["places"]:
+        if not (SHARD_NAME.fullmatch(file) and are_sizes((start, size, head_size)) and 0 < head_size <= size):
+            raise ValueError(f"{_key(*key).name} has an impossible place")
+        places[_key(*key)] = Place(file, start, size, head_size, None if base is None else _key(*base))
+    link, depth = (
+        None if document["base"] is None else BaseLink(*map(_text, document["base"])),
+        document["depth"],
     )
+    if not are_sizes([depth]) or (link is None) != (depth == 0):
+        raise ValueError("its depth is impossible")
+    if depth > MAX_CHAIN:
+        raise PastLimit(f"it needs more than {MAX_CHAIN} earlier checkpoints")
+    if link and b"\0" in os.fsencode(link.route):
+        raise ValueError("the route to its base is no path")
+    items = {name: _rebuild(item, values) for name, item in document["items"].items()}
+    metadata = Metadata(items, planner_data=values.from_json(document["planner_data"]))
+    return Index(_text(document["save_id"]), link, depth, metadata, places)
+
+
+def _check_keys(fields: dict[str, Any], known: set[str]) -> None:
+    if extra := fields.keys() - known:
+        raise unknown("key", min(extra))
+
+
+def _key(name: Any, offsets: Any) -> Key:
+    return Key(_text(name), tuple(_size(offsets)))
+
+
+def _size(numbers: Any) -> torch.Size:
+    if not isinstance(numbers, list) or not are_sizes(numbers):
+        raise ValueError("it has an impossible shape or position")
+    if len(numbers) > MAX_RANK:
+        raise TooManyDimensions
+    return torch.Size(numbers)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError("a name is not text")
+    return value

@@ -57,8 +57,8 @@ class CheckpointReader(StorageReader):
         return Folder.can_open(checkpoint_id)
 
     def read_metadata(self) -> Metadata:
-        self._checkpoint = StoredCheckpoint(self._folder, self._base_folder)
-        return self._checkpoint.index.metadata
+        self._checkpoint = None
+        return self._opened().index.metadata
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
@@ -80,7 +80,7 @@ class CheckpointReader(StorageReader):
 
     def _opened(self) -> StoredCheckpoint:
         if self._checkpoint is None:
-            self._checkpoint = StoredCheckpoint(self._folder, self._base_folder)
+            self._checkpoint = StoredCheckpoint(self._folder, self._base_folder, self._max_output_size)
         return self._checkpoint
 
     def _load(self, request: ReadItem, planner: LoadPlanner) -> None:
@@ -90,7 +90,7 @@ class CheckpointReader(StorageReader):
             raise CorruptDataError(f"{item.what} is not the kind of item that the index lists")
         if item.frame.is_bytes:
             text = item.read(0, item.frame.nbytes, self._threads).tobytes()
-            planner.load_bytes(request, for_planner(text, item.what))
+            planner.load_bytes(request, for_planner(text, item.what, self._max_output_size))
             return
         target = planner.resolve_tensor(request).detach()
         if target.shape != request.lengths:

@@ -9,7 +9,7 @@ from hans.codec._frame_decoder import Frame
 from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.view import view_of, writable_view_of
 from hans.integrations.torch.checkpoint.folder import Folder
-from hans.integrations.torch.checkpoint.index import INDEX_NAME, Key, read_index
+from hans.integrations.torch.checkpoint.index import INDEX_NAME, Key, Place, read_index
 
 WINDOW = 16 << 20  # bytes decoded for each request: few requests, and buffers that the allocator reuses
 
@@ -17,10 +17,12 @@ Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 
 class StoredCheckpoint:
-    def __init__(self, folder: Folder, base_folder: Folder | None = None) -> None:
-        self.folder, self.index = folder, read_index(folder)
-        self._base_folder = base_folder
-        self._known_files: set[str] = set()
+    def __init__(
+        self, folder: Folder, base_folder: Folder | None = None, max_output_size: int | None = None
+    ) -> None:
+        self.folder, self.index = folder, read_index(folder, max_output_size)
+        self._base_folder, self._max_output_size = base_folder, max_output_size
+        self._file_sizes: dict[str, int] = {}
 
     @cached_property
     def base(self) -> "StoredCheckpoint | None":
@@ -29,7 +31,7 @@ class StoredCheckpoint:
         folder = self._base_folder or self.folder.follow(link.route)
         if not folder.exists(INDEX_NAME):
             raise MismatchError(f"{self.folder} needs its base, and there is no checkpoint at {folder}")
-        base = StoredCheckpoint(folder)
+        base = StoredCheckpoint(folder, None, self._max_output_size)
         if base.index.save_id != link.save_id or base.index.depth != self.index.depth - 1:
             raise MismatchError(f"{folder} is not the base that {self.folder} was saved against")
         return base
@@ -41,11 +43,18 @@ class StoredCheckpoint:
             chain.append(base)
         return chain
 
+    def check_place(self, place: Place) -> None:
+        """That the file is this save's, and long enough, before anything is allocated for it."""
+        file, end = place.file, place.start + place.size
+        if file not in self._file_sizes:
+            if self.fetch(file, 0, len(file)) != file.encode():
+                raise CorruptDataError(f"{self.folder}/{file} is damaged, or comes from another save")
+            self._file_sizes[file] = self.folder.size_of(file)
+        if end > self._file_sizes[file]:
+            raise CorruptDataError(f"{self.folder}/{file} is truncated: it ends before byte {end}")
+
     def fetch(self, file: str, start: int, size: int) -> bytes:
         try:
-            if file not in self._known_files and self.folder.read_range(file, 0, len(file)) != file.encode():
-                raise CorruptDataError(f"{self.folder}/{file} is damaged, or comes from another save")
-            self._known_files.add(file)
             return self.folder.read_range(file, start, size)
         except FileNotFoundError as error:
             raise CorruptDataError(f"{self.folder}/{file} is missing") from error
@@ -60,6 +69,7 @@ class StoredItem:
         if key not in checkpoint.index.places:
             raise CorruptDataError(f"{self.what} has no data at offsets {key.offsets}")
         self._place = checkpoint.index.places[key]
+        checkpoint.check_place(self._place)
         head = self._fetch(0, self._place.head_size)
         self.frame = Frame(view_of(head, "the header"), self.what)
         self.frame.check_length(self._place.size)

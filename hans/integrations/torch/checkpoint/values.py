@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from hans.codec._frame_decoder import Frame
 from hans.codec.round_trip import compress, decompress
-from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.core.limits import MAX_NESTING
+from hans.core.results import check_output_size
+from hans.core.view import view_of
+from hans.files.contents import PastLimit
+from hans.files.json_limits import check_nesting
+from hans.integrations.torch.checkpoint.parsing import parse_json, parsing, unknown
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
 _MAPPINGS = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
 _TAGS: dict[type, str] = {kind: tag for tag, kind in (*_SEQUENCES.items(), *_MAPPINGS.items())}
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
+_FRAMES = {"bytes": bytes, "tensor": torch.Tensor, "array": np.ndarray, "scalar": np.ndarray}
 
 
 def from_planner(serialized: io.BytesIO, name: str) -> bytes:
@@ -24,14 +32,19 @@ def from_planner(serialized: io.BytesIO, name: str) -> bytes:
         value = torch.load(io.BytesIO(serialized.getvalue()), weights_only=False)
     except Exception as error:
         raise ParameterError(f"the planner must serialize {name} with torch.save: {error}") from error
-    return json.dumps(to_json(value, name)).encode()
-
-
-def for_planner(text: bytes, name: str) -> io.BytesIO:
     try:
-        value = from_json(json.loads(text))
-    except (ValueError, TypeError, KeyError, RuntimeError) as error:
-        raise CorruptDataError(f"{name} is malformed: {error!r}") from error
+        text = json.dumps(to_json(value, name)).encode()
+        check_nesting(text)
+    except (PastLimit, RecursionError):
+        raise ParameterError(
+            f"{name} is past a limit: as JSON, it is nested more than {MAX_NESTING} deep"
+        ) from None
+    return text
+
+
+def for_planner(text: bytes, name: str, max_output_size: int | None = None) -> io.BytesIO:
+    with parsing(name):
+        value = Rebuilder(max_output_size).from_json(parse_json(text))
     serialized = io.BytesIO()
     torch.save(value, serialized)
     serialized.seek(0)
@@ -64,24 +77,43 @@ def to_json(value: Any, name: str) -> Any:
     )
 
 
-def from_json(stored: Any) -> Any:
-    if not isinstance(stored, list):
-        return stored
-    tag, content = stored
-    if tag in _SEQUENCES:
-        return _SEQUENCES[tag]([from_json(item) for item in content])
-    if tag in _MAPPINGS:
-        return _MAPPINGS[tag](dict(from_json(item) for item in content))
-    if tag == "complex":
-        return complex(*content)
-    if tag == "constant" and isinstance(constant := vars(torch)[content], _CONSTANTS):
-        return constant
-    if tag == "device":
-        return torch.device(content)
-    if tag in ("bytes", "tensor", "array", "scalar"):
-        value = decompress(base64.b64decode(content), framework="pt" if tag == "tensor" else "np")
-        return value[()] if tag == "scalar" else value
-    raise ValueError(f"unknown kind of value {tag!r}")
+class Rebuilder:
+    """`max_output_size` caps the total of the arrays within the values."""
+
+    def __init__(self, max_output_size: int | None) -> None:
+        self._max_output_size, self._output_size = max_output_size, 0
+
+    def from_json(self, stored: Any) -> Any:
+        if not isinstance(stored, list | dict):
+            return stored
+        if not isinstance(stored, list) or not isinstance(stored[0], str):
+            raise ValueError("a value has no tag")
+        tag, content = stored
+        if tag in _SEQUENCES:
+            return _SEQUENCES[tag]([self.from_json(item) for item in content])
+        if tag in _MAPPINGS:
+            return _MAPPINGS[tag](dict(self.from_json(item) for item in content))
+        if tag == "complex":
+            return complex(*content)
+        if tag == "constant":
+            if not isinstance(constant := vars(torch).get(content), _CONSTANTS):
+                raise UnsupportedFormatError(
+                    f"this torch has no dtype, layout or memory format {content!r:.80}"
+                )
+            return constant
+        if tag == "device":
+            return torch.device(str(content))
+        if tag in _FRAMES:
+            return self._from_frame(tag, base64.b64decode(content))
+        raise unknown("kind of value", tag)
+
+    def _from_frame(self, tag: str, blob: bytes) -> Any:
+        self._output_size += Frame(view_of(blob, "a frame"), "a frame").nbytes
+        check_output_size(self._output_size, self._max_output_size)
+        value = decompress(blob, framework="pt" if tag == "tensor" else "np")
+        if not isinstance(value, _FRAMES[tag]):
+            raise ValueError(f"a frame holds no {tag}")
+        return value[()] if isinstance(value, np.ndarray) and tag == "scalar" else value
 
 
 def _frame_text(value: Any) -> str:

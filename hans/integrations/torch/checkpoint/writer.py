@@ -16,6 +16,7 @@ from torch.futures import Future
 
 from hans.codec.round_trip import compress, is_thorough
 from hans.core.errors import ParameterError
+from hans.core.limits import MAX_CHAIN
 from hans.core.pool import thread_count
 from hans.core.view import view_of
 from hans.integrations.torch.checkpoint.folder import Folder, Location
@@ -144,7 +145,7 @@ class CheckpointWriter(StorageWriter):
             raise ParameterError(
                 f"saving to {self._folder} would replace a checkpoint that it needs as a base"
             )
-        return base if base.index.depth < self._max_chain else None
+        return base if base.index.depth < min(self._max_chain, MAX_CHAIN) else None
 
     def _write_tensor(self, file: ShardFile, key: Key, tensor: torch.Tensor) -> Place:
         base = None
