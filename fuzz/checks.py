@@ -80,7 +80,9 @@ def _bytes_of(array):
 
 def check_model_file(data, level, through_pipe):
     """Whatever the file, it comes back, and holds the same tensors compressed as plain."""
-    compress_file((Pipe if through_pipe else io.BytesIO)(data), output := io.BytesIO(), level=level, threads=1)
+    compress_file(
+        (Pipe if through_pipe else io.BytesIO)(data), output := io.BytesIO(), level=level, threads=1
+    )
     assert restored(io.BytesIO(output.getvalue())) == data
     plain, packed = attempt(tensors_of, data), attempt(tensors_of, output.getvalue())
     assert plain == packed or through_pipe or b"HNS" in data[:4]

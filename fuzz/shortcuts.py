@@ -27,6 +27,8 @@ def _buffers(size):
 
 
 def take():
-    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))  # huge pages are slow to clear
+    ctypes.CDLL(None).prctl(
+        PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0))
+    )  # huge pages are slow to clear
     batches.ThreadPoolExecutor = Inline
     batches.new_buffer = lambda size: next(_buffers(size))

@@ -1,4 +1,4 @@
-"""Each target has `run(data)`, which raises on a finding, and `seeds()`, which yields inputs to start from."""
+"""Each target has `run(data)`, which raises on a finding, and `seeds()`, which yields the first inputs."""
 
 import importlib
 

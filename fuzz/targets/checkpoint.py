@@ -1,4 +1,4 @@
-"""A distributed checkpoint. Parts: the index's JSON, the JSON of an item that is no tensor, and a shard file."""
+"""A distributed checkpoint. Parts: the index's JSON, that of a tagged value, and a shard file."""
 
 import contextlib
 import functools
@@ -43,7 +43,7 @@ def run(data):
     FILES.pipe_file(f"/fuzz/new/{index.INDEX_NAME}", data[1:] if options & parts.AS_IT_IS else _sealed(text))
     FILES.pipe_file(f"/fuzz/new/{SHARD}", SHARD.encode() + shard)
     attempt(_load, CheckpointReader("memory://fuzz/new", threads=1, max_output_size=MAX_OUTPUT))
-    attempt(values.for_planner, value, "the value")
+    attempt(values.for_planner, value, "the value", MAX_OUTPUT)
 
 
 def _load(reader):
@@ -59,9 +59,13 @@ def _requests(metadata):
             yield ReadItem(LoadItemType.BYTE_IO, None, None, MetadataIndex(name), None, None)
             continue
         for chunk in item.chunks:
-            lengths = torch.Size(min(length, 16 if axis < 3 else 1) for axis, length in enumerate(chunk.sizes))
+            lengths = torch.Size(
+                min(length, 16 if axis < 3 else 1) for axis, length in enumerate(chunk.sizes)
+            )
             start = torch.Size([0] * len(lengths))
-            yield ReadItem(LoadItemType.TENSOR, None, None, MetadataIndex(name, chunk.offsets), start, lengths)
+            yield ReadItem(
+                LoadItemType.TENSOR, None, None, MetadataIndex(name, chunk.offsets), start, lengths
+            )
 
 
 def _sealed(text):
@@ -96,7 +100,17 @@ def seeds():
     state = {"w": WEIGHT + 1, "more": {"step": 7, "scalar": torch.tensor(3), "empty": torch.ones(2, 0)}}
     plain, delta = _saved("seed", state), _saved("seed", state, base="memory://fuzz/base")
     others = [
-        [None, 1.5, "text", (1, 2j), {3}, frozenset([4]), torch.Size([5]), torch.float16, torch.device("cpu")],
+        [
+            None,
+            1.5,
+            "text",
+            (1, 2j),
+            {3},
+            frozenset([4]),
+            torch.Size([5]),
+            torch.float16,
+            torch.device("cpu"),
+        ],
         OrderedDict(a=Counter("aab"), b={1: b"bytes"}, c=torch.ones(2), d=np.ones(2), e=np.float32(1)),
     ]
     for (text, shard), value in zip((plain, delta), others, strict=True):

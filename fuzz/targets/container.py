@@ -30,7 +30,9 @@ from hans.files.sources import open_source
 from tests.codec.samples import bell
 
 KEEP_LISTS, WITH_BASE, AS_JSON, INDEX_IS_ZSTD = 2, 4, 8, 16
-RECORD = struct.Struct("<BBII")  # kind, note length, original length, content; the note and the payload follow
+RECORD = struct.Struct(
+    "<BBII"
+)  # kind, note length, original length, content; the note and the payload follow
 BASE = {"w": bell((10, 16)).astype("f2")}
 
 
@@ -91,11 +93,11 @@ def assembled(options, start, text, *listed):
 
 def disassembled(container):
     source, listed = open_source(io.BytesIO(container)), []
-    record = records.read_record(source, records.PREAMBLE.size, 0)
+    record = records.read_record(source, records.PREAMBLE.size, 0, container[5])
     while record.kind != records.Kind.INDEX:
         fields = RECORD.pack(record.kind, len(record.note), record.size, record.content)
         listed.append(fields + record.note + container[record.payload_start : record.end])
-        record = records.read_record(source, record.end, record.offset + record.size)
+        record = records.read_record(source, record.end, record.offset + record.size, container[5])
     return container[4:6], zstandard.decompress(container[record.payload_start : record.end]), *listed
 
 

@@ -1,4 +1,4 @@
-"""The frame, on every instruction set. Parts: the description, the segment size, the base, and the segments."""
+"""The frame, on every instruction set. Parts: description, segment size, base, and segments."""
 
 import contextlib
 
@@ -43,7 +43,9 @@ def run(data):
     for number, span in enumerate(spans):
 
         def decode(out, number=number, span=span):
-            frame.decode(view_of(blob, "blob"), 0, number, view_of(out, "out"), view_of(base[span], "base"), 1)
+            frame.decode(
+                view_of(blob, "blob"), 0, number, view_of(out, "out"), view_of(base[span], "base"), 1
+            )
 
         if (piece := decode_on_every_path(decode, len(base[span]))) is None:
             return

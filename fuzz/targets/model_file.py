@@ -39,7 +39,13 @@ def seeds():
 def arrays():
     x = bell((10, 16))
     nested = np.dtype([("a", "i1"), (("title", "b"), [("c", ">f2", (2, 3)), ("d", "U2")])], align=True)
-    return [x, np.asfortranarray(x.astype(">f2")), np.zeros(20, nested), np.arange(40).astype("M8[s]"), x[0, 0]]
+    return [
+        x,
+        np.asfortranarray(x.astype(">f2")),
+        np.zeros(20, nested),
+        np.arange(40).astype("M8[s]"),
+        x[0, 0],
+    ]
 
 
 def safetensors_parts():

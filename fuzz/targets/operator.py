@@ -61,7 +61,9 @@ def _repaired(start, rest, var, segments, options):
     directory = (body[: max(capacity - header_size, 0)] + var)[: 4 * segments]
     used = var[:var_used]
     probes = bytes(used[len(used) * (2 * i + 1) // 32] if used else 0 for i in range(16))
-    summary = SUMMARY.pack(capacity, fixed_used, var_used, bytes([FILLER] * 16), probes, checksum(directory), 0)
+    summary = SUMMARY.pack(
+        capacity, fixed_used, var_used, bytes([FILLER] * 16), probes, checksum(directory), 0
+    )
     return sealed(start + summary[:-4]) + body
 
 
@@ -75,7 +77,13 @@ def _tensor(top_bytes, dtype):
 def seeds():
     n = 32768
     exponents = (bell(n).view("u4") >> 23).astype(np.uint8)
-    tops = [exponents, noise(n) * chance(n, 8), np.full(n, 9), noise(n), noise(4 * n + 64) * chance(4 * n + 64, 1)]
+    tops = [
+        exponents,
+        noise(n) * chance(n, 8),
+        np.full(n, 9),
+        noise(n),
+        noise(4 * n + 64) * chance(4 * n + 64, 1),
+    ]
     for top in tops:
         for dtype in (BF16, np.dtype("f4")):
             x = _tensor(top, dtype)

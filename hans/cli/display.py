@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+_MAX_COLUMN = 200
+
 
 def printable(text: object) -> str:
     """Names come from files, and must not steer the terminal."""
@@ -30,7 +32,8 @@ def share(part: int, whole: int) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    # One long name must not widen every row.
+    widths = [min(max(map(len, column)), _MAX_COLUMN) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
             cell.ljust(width) if column < text_columns else cell.rjust(width)

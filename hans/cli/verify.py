@@ -7,12 +7,10 @@ from typing import Any
 from hans.cli.convert import base_of, files_of, input_of, total_size
 from hans.cli.display import human, progress_bar, report
 from hans.core.errors import CorruptDataError, UnsupportedFormatError
-from hans.files.base import Base
 from hans.files.batches import Options
-from hans.files.container import Container, new_buffer
+from hans.files.damage import damaged_tensors
 from hans.files.folders import restored_name
-from hans.files.records import MAX_PIECE
-from hans.files.sources import Source, open_source
+from hans.files.sources import open_source
 from hans.files.unpacking import unpack
 from hans.files.whole_files import open_base
 
@@ -35,9 +33,9 @@ def run(arguments: argparse.Namespace, name: str) -> None:
                         unpack(opened, lambda _: None, base, Options(arguments.threads, progress)).sizes
                     )
                 except CorruptDataError as error:
-                    names = _damaged_tensors(opened, base, arguments.threads)
-                    faults.append(f"{error}; damaged tensors: {', '.join(names)}" if names else str(error))
-                    damaged += names
+                    names = damaged_tensors(opened, base, arguments.threads)
+                    faults.append(f"{error}; {_finding(names, opened.size is None)}")
+                    damaged += names or []
     fields: dict[str, Any] = {
         "input": name,
         "intact": not faults,
@@ -50,18 +48,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
         raise CorruptDataError("; ".join(faults))
 
 
-def _damaged_tensors(file: Source, base: Base | None, threads: int | None) -> list[str]:
-    if file.size is None:
-        return []
-    try:
-        container = Container(file, base, threads)
-    except CorruptDataError:
-        return []
-    buffer, names = new_buffer(4 * MAX_PIECE), []
-    for tensor in container.contents.tensors:
-        try:
-            for offset in range(tensor.offset, tensor.end, len(buffer)):
-                container.fill(offset, buffer[: tensor.end - offset])
-        except CorruptDataError:
-            names.append(tensor.name)
-    return names
+def _finding(names: list[str] | None, is_pipe: bool) -> str:
+    if names is None:
+        return f"the damaged tensors cannot be named {'from a pipe' if is_pipe else 'without the index'}"
+    return f"damaged tensors: {', '.join(names)}" if names else "every tensor can still be read"

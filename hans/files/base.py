@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,36 @@ from hans.files.walk import walk
 _MAX_OPEN = 32
 
 
-def open_model(file: Source, base: "Base | None", threads: int | None) -> tuple[Source, Contents]:
+def open_model(
+    file: Source, base: "Base | None", threads: int | None, max_output_size: int | None = None
+) -> tuple[Source, Contents]:
     """The original bytes of a plain or compressed file, and what they hold."""
     if file.size is None:
         raise ParameterError(f"{file.name} is a pipe, and reading in place needs a seekable file")
     if not records.is_container(file):
         return file, formats.read_contents(file)
-    container = Container(file, base, threads)
+    container = Container(file, base, threads, max_output_size)
     return container, container.contents
+
+
+class _Namesakes:
+    """The tensors of one name and dtype, each with the number of its file, by the file's place."""
+
+    def __init__(self) -> None:
+        self.at: dict[str, tuple[int, Tensor]] = {}
+
+    def nearest(self, wanted: str) -> str:
+        if wanted in self.at:
+            return wanted
+        if len(self.at) == 1:
+            return next(iter(self.at))
+        (by_folder, by_name, first), (folder, name) = self._firsts, os.path.split(wanted)
+        return by_folder.get(folder, by_name.get(name, first))
+
+    @cached_property
+    def _firsts(self) -> tuple[dict[str, str], dict[str, str], str]:
+        places = sorted(self.at, reverse=True)
+        return {os.path.dirname(p): p for p in places}, {os.path.basename(p): p for p in places}, places[-1]
 
 
 class Base:
@@ -34,7 +56,8 @@ class Base:
     def __init__(self, location: Any, threads: int | None) -> None:
         self.name, self._threads, self._lock = name_of(location), threads, threading.Lock()
         self._open: OrderedDict[int, Source] = OrderedDict()
-        self._tensors: dict[str, dict[str, tuple[int, Tensor]]] = {}
+        self._containers: dict[int, Container] = {}  # kept while closed, as an index can be long
+        self._tensors: dict[str, _Namesakes] = {}
         is_folder = is_path(location) and os.path.isdir(location)
         self._files: list[Any] = (
             [Path(location, p) for p in walk(Path(location)).files] if is_folder else [location]
@@ -48,43 +71,38 @@ class Base:
                 self.close()
                 raise ParameterError(f"the base {self.name} is itself a delta: decompress it first")
             for stored in filter(None, map(as_stored, contents.tensors)):
-                places = self._tensors.setdefault(f"{stored.dtype}\0{stored.name}", {})
-                places[place.removesuffix(records.SUFFIX)] = number, stored
+                namesakes = self._tensors.setdefault(f"{stored.dtype}\0{stored.name}", _Namesakes())
+                namesakes.at[place.removesuffix(records.SUFFIX)] = number, stored
         if not self._tensors:
             self.close()
             raise MismatchError(f"the base {self.name} holds no tensors that hans can read, or only deltas")
 
     def holds(self, path: Path) -> bool:
-        return path.exists() and any(is_path(file) and path.samefile(file) for file in self._files)
+        return path.exists() and _identity(path) in self._identities
 
     def depends_on(self, path: Path) -> bool:
         """Whether removing this directory entry would take a file from the base."""
-        entries = (
-            entry for file in self._files if is_path(file) for entry in (_entry(file), Path(file).resolve())
-        )
-        return _entry(path) in entries
+        return _entry(path) in self._entries
 
     def match(self, block: Tensor, place: str) -> tuple[str, int] | None:
         """The key and the size of the tensor that `block`, from the file at `place`, can be coded against."""
         name = f"{block.dtype}\0{block.name}"
-        if not (places := self._tensors.get(name)):
+        if not (namesakes := self._tensors.get(name)):
             return None
-        best = _nearest(places, place)
-        return f"{best}\0{name}", places[best][1].nbytes
+        best = namesakes.nearest(place)
+        return f"{best}\0{name}", namesakes.at[best][1].nbytes
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         place, _, typed_name = name.partition("\0")
-        places = self._tensors.get(typed_name)
-        found = places[_nearest(places, place)] if places else None
+        namesakes = self._tensors.get(typed_name)
+        found = namesakes.at[namesakes.nearest(place)] if namesakes else None
         if found is None or offset + len(buffer) > found[1].nbytes:
             tensor = typed_name.replace("\0", " tensor ", 1)
             raise MismatchError(
                 f"the base {self.name} is not the right one: it lacks the {tensor}, or part of it"
             )
         with self._lock:
-            if found[0] not in self._open:
-                self._load(found[0])
-            source = self._open[found[0]]
+            source = self._open.get(found[0]) or self._reopen(found[0])
             if len(self._files) > _MAX_OPEN:  # another thread could close it
                 source.fill(found[1].offset + offset, buffer)
                 return
@@ -94,25 +112,39 @@ class Base:
         while self._open:
             self._open.popitem()[1].close()
 
+    @cached_property
+    def _identities(self) -> set[tuple[int, int]]:
+        return {_identity(file) for file in self._files if is_path(file)}
+
+    @cached_property
+    def _entries(self) -> set[Path]:
+        return {
+            entry for file in self._files if is_path(file) for entry in (_entry(file), Path(file).resolve())
+        }
+
     def _load(self, number: int) -> tuple[Source, Contents]:
-        if len(self._open) >= _MAX_OPEN:
-            self._open.popitem(last=False)[1].close()
-        self._open[number] = open_source(self._files[number])
         try:
-            source, contents = open_model(self._open[number], None, self._threads)
+            source, contents = open_model(self._reopen(number), None, self._threads)
         except BaseException:
             self.close()
             raise
-        self._open[number] = source
+        if isinstance(source, Container):
+            self._open[number] = self._containers[number] = source
         return source, contents
+
+    def _reopen(self, number: int) -> Source:
+        if len(self._open) >= _MAX_OPEN:
+            self._open.popitem(last=False)[1].close()
+        self._open[number] = open_source(self._files[number])
+        if container := self._containers.get(number):
+            container.file, self._open[number] = self._open[number], container
+        return self._open[number]
+
+
+def _identity(path: Any) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def _entry(path: Any) -> Path:
     return Path(path).parent.resolve() / Path(path).name
-
-
-def _nearest(places: Iterable[str], wanted: str) -> str:
-    folder, name = os.path.split(wanted)
-    return min(
-        places, key=lambda p: (p != wanted, os.path.dirname(p) != folder, os.path.basename(p) != name, p)
-    )

@@ -1,7 +1,6 @@
 """Random access to the original bytes of a container."""
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
 from typing import Protocol
 
 from hans.codec._checksum import checksum
@@ -15,7 +14,8 @@ from hans.files.index import find_index
 from hans.files.records import Kind, Record
 from hans.files.sources import Source
 
-_FRAME_HEADER = 1024  # bytes; enough for the most segments that a record can have
+_FRAME_HEADER = 1024  # bytes; enough for the most segments that hans puts in a record
+_NO_SEGMENT = 0, memoryview(b"")
 
 
 class BaseReader(Protocol):
@@ -57,8 +57,8 @@ def missing_base(source: Source) -> MismatchError:
     return MismatchError(f"{source.name} was compressed against a base, and none was given")
 
 
-class Container(Source):
-    """Reads and decodes only the segments that a request touches. It keeps no state between reads."""
+class Records(Source):
+    """Reads and decodes only the segments that a request touches, among the records added so far."""
 
     size: int
 
@@ -66,15 +66,25 @@ class Container(Source):
         if file.size is None:
             raise ParameterError(f"{file.name} is a pipe, and reading in place needs a seekable file")
         self.file, self.name, self._base, self._threads = file, file.name, base, threads
-        self.needs_base = bool(records.read_flags(file) & records.HAS_BASE)
-        index = find_index(file)
-        self.contents, self._checks = index.contents, index.checks
-        self._offsets = list(accumulate(index.sizes, initial=0))
-        self._positions = list(accumulate(index.lengths, initial=records.PREAMBLE.size))
-        self.size = self._offsets[-1]
+        self._flags = records.read_flags(file)
+        self.needs_base = bool(self._flags & records.HAS_BASE)
+        self.size, self._offsets, self._positions = 0, [0], [records.PREAMBLE.size]
+        self._checks: list[int] = []
+        # Where it starts in the original, and its bytes. Thousands of tiny tensors can share a segment.
+        self._last_segment = _NO_SEGMENT
+
+    def add(self, size: int, length: int, check: int) -> None:
+        self.size += size
+        self._offsets.append(self.size)
+        self._positions.append(self._positions[-1] + length)
+        self._checks.append(check)
 
     def read_into(self, offset: int, buffer: memoryview, *, may_copy: bool = True) -> int:
         end = min(offset + len(buffer), self.size)
+        begin, segment = self._last_segment
+        if begin <= offset < end <= begin + len(segment):
+            buffer[: end - offset] = segment[offset - begin : end - begin]
+            return end - offset
         pieces = self._pieces(offset, end)
 
         def read_piece(task: int, _seat: int) -> None:
@@ -94,12 +104,12 @@ class Container(Source):
 
     def stored_size(self, start: int, end: int) -> int:
         """About how many of the container's bytes hold this part of the original."""
-        total = 0
-        for piece in self._pieces(start, end):
-            first, last = self._offsets[piece : piece + 2]
-            length = self._positions[piece + 1] - self._positions[piece]
-            total += length * (min(end, last) - max(start, first)) // (last - first)
-        return total
+        return self._position_of(end) - self._position_of(start)
+
+    def spans(self, start: int, end: int) -> list[tuple[int, int]]:
+        """This part of the original, cut where records begin."""
+        offsets = self._offsets
+        return [(max(start, offsets[i]), min(end, offsets[i + 1])) for i in self._pieces(start, end)]
 
     def frames(self, start: int, end: int) -> list[bytes] | None:
         """The frames that hold exactly these bytes, as they are stored; None if there are none such."""
@@ -116,27 +126,44 @@ class Container(Source):
         return frames
 
     def close(self) -> None:
+        self._last_segment = _NO_SEGMENT
         self.file.close()
 
     def _record(self, piece: int, may_copy: bool = True) -> Record:
-        record = records.read_record(self.file, self._positions[piece], self._offsets[piece])
-        is_listed = (record.offset + record.size, record.content) == (
+        record = records.read_record(self.file, self._positions[piece], self._offsets[piece], self._flags)
+        is_listed = (record.offset + record.size, record.end, record.content) == (
             self._offsets[piece + 1],
+            self._positions[piece + 1],
             self._checks[piece],
         )
         if not is_listed or (record.kind == Kind.COPY and not may_copy):
             raise CorruptDataError(f"{self.name} has a misplaced record at byte {self._positions[piece]}")
         return record
 
+    def _position_of(self, offset: int) -> int:
+        if offset >= self.size:
+            return self._positions[-1]
+        piece = bisect_right(self._offsets, offset) - 1
+        (first, last), (start, end) = self._offsets[piece : piece + 2], self._positions[piece : piece + 2]
+        return start + (end - start) * (offset - first) // (last - first)
+
     def _pieces(self, start: int, end: int) -> range:
         return range(
             bisect_right(self._offsets, start) - 1, bisect_left(self._offsets, end) if start < end else 0
         )
 
-    def _read_frame(self, record: Record, start: int, part: memoryview) -> None:
-        header = new_buffer(min(record.payload_size, _FRAME_HEADER))
+    def _open_frame(self, record: Record, header_size: int = _FRAME_HEADER) -> Frame:
+        header = new_buffer(min(record.payload_size, header_size))
         self.file.fill(record.payload_start, header)
-        frame = open_frame(self.file, record, header)
+        try:
+            return open_frame(self.file, record, header)
+        except CorruptDataError:
+            if header_size >= record.payload_size:
+                raise
+        return self._open_frame(record, record.payload_size)
+
+    def _read_frame(self, record: Record, start: int, part: memoryview) -> None:
+        frame = self._open_frame(record)
         first, last = start // frame.segment_size, -(-(start + len(part)) // frame.segment_size)
         payload = new_buffer(frame.start_of(last) - frame.start_of(first))
         self.file.fill(record.payload_start + frame.start_of(first), payload)
@@ -154,3 +181,18 @@ class Container(Source):
         )
         if whole is not part:
             part[:] = whole[start - begin :][: len(part)]
+            if last == first + 1:
+                self._last_segment = record.offset + begin, whole
+
+
+class Container(Records):
+    """All of a container's records, as its index lists them."""
+
+    def __init__(
+        self, file: Source, base: BaseReader | None, threads: int | None, max_output_size: int | None = None
+    ) -> None:
+        super().__init__(file, base, threads)
+        index = find_index(file, self._flags, max_output_size)
+        self.contents = index.contents
+        for entry in zip(index.sizes, index.lengths, index.checks, strict=True):
+            self.add(*entry)

@@ -1,7 +1,6 @@
 """A folder becomes a folder: weight files gain the suffix, and the rest are copied as they are."""
 
 import errno
-import glob
 import os
 import warnings
 from pathlib import Path
@@ -51,12 +50,8 @@ def transfer_folder(
     for folder in tree.folders:
         (target / folder).mkdir(exist_ok=True, mode=(source / folder).stat().st_mode & 0o777 | 0o700)
         sync_folder((target / folder).resolve().parent)
+    _remove_abandoned(source, target, pending)
     for transfer in pending:
-        for abandoned in transfer.target.parent.glob(
-            f".{glob.escape(transfer.target.name[:48])}.*{PARTIAL_SUFFIX}"
-        ):
-            if not (source / abandoned.relative_to(target)).exists():
-                abandoned.unlink()
         transfer.run(settings)
     return tree, transfers
 
@@ -67,9 +62,9 @@ def remove_tree(root: Path, tree: Tree) -> None:
         root.unlink()
         return
     root = root.resolve()
-    links = [folder for folder in tree.folders if (root / folder).is_symlink()]
+    links = {folder for folder in tree.folders if (root / folder).is_symlink()}
     for entry in [*tree.files, *reversed(tree.folders)]:
-        if not any(link in entry.parents for link in links):
+        if links.isdisjoint(entry.parents):
             path = root / entry
             path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
 
@@ -83,6 +78,16 @@ def _plan(action: Action, source: Path, target: Path, file: Path) -> Transfer:
     if name is None:
         return Transfer(Action.COPY, source / file, target / file)
     return Transfer(action, source / file, target / file.with_name(name), file.as_posix())
+
+
+def _remove_abandoned(source: Path, target: Path, pending: list[Transfer]) -> None:
+    """The partial files that a killed run left of these targets."""
+    stems = {(transfer.target.parent, f".{transfer.target.name[:48]}") for transfer in pending}
+    for folder in {folder for folder, _ in stems}:
+        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            stem = partial.name.removesuffix(PARTIAL_SUFFIX).rpartition(".")[0]
+            if (folder, stem) in stems and not (source / partial.relative_to(target)).exists():
+                partial.unlink()
 
 
 def _check_names(folders: list[Path], transfers: list[Transfer], settings: Settings) -> None:

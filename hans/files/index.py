@@ -1,17 +1,25 @@
 """The container's index: the tensors, and each record's lengths and checksum, as JSON under zstd."""
 
 import json
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import zstandard
 
 from hans.codec._checksum import checksum
 from hans.core import dtypes
-from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
+from hans.core.limits import MAX_INDEX
+from hans.core.results import check_index_size
 from hans.files import records
-from hans.files.contents import Contents, NotUnderstood, Tensor
-from hans.files.sources import Source
+from hans.files.contents import Contents, NotUnderstood, PastLimit, Tensor
+from hans.files.json_limits import check_list_of_tensors
+from hans.files.sources import PIECE, Source
+
+_KEYS = {"format", "problem", "metadata", "tensors", "sizes", "lengths", "checks"}
+_MAX_WINDOW = 8 << 20  # the most that the Zstandard format asks every decoder to support
 
 
 @dataclass
@@ -22,9 +30,57 @@ class Index:
     checks: list[int]  # each record's `content`
 
 
-def pack_index(index: Index, position: int) -> bytes:
+def pack_index(index: Index, position: int, name: str) -> bytes:
     """The index record, for `position` in the container, and the trailer."""
-    contents, size = index.contents, sum(index.sizes)
+    text, size = _as_json(index), sum(index.sizes)
+    if len(text) > MAX_INDEX:  # the file can still be restored
+        problem = f"it is past a limit: the list of its tensors takes more than {MAX_INDEX} bytes"
+        warnings.warn(f"{name}: {problem}", stacklevel=2)
+        text = _as_json(replace(index, contents=Contents(index.contents.format, problem=problem)))
+    if len(text) > MAX_INDEX:
+        raise ParameterError(
+            f"{name} is too large: the list of its records takes more than {MAX_INDEX} bytes"
+        )
+    payload = zstandard.compress(text, 6)
+    header = records.record_header(records.Kind.INDEX, b"", len(payload), size, 0, checksum(payload))
+    return header + payload + records.trailer(position, size)
+
+
+def find_index(source: Source, flags: int, max_output_size: int | None) -> Index:
+    """Read the index of a seekable container, from its end."""
+    size = source.size or 0
+    tail = source.read(max(size - records.TRAILER.size, 0), records.TRAILER.size).ljust(records.TRAILER.size)
+    position, original_size, _ = records.TRAILER.unpack(tail)
+    if tail != records.trailer(position, original_size) or position >= size:
+        raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
+    return read_index(source, records.read_record(source, position, original_size, flags), max_output_size)
+
+
+def read_index(source: Source, record: records.Record, max_output_size: int | None) -> Index:
+    """Read the index from its record on, and check that the container ends there."""
+    position = record.end - record.length
+    payload = source.read(record.payload_start, record.payload_size)
+    if record.kind != records.Kind.INDEX or checksum(payload) != record.content:
+        raise CorruptDataError(f"{source.name} is damaged or truncated in its index")
+    tail = source.read(record.end, records.TRAILER.size + 1)
+    if tail[: records.TRAILER.size] != records.trailer(position, record.offset):
+        raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
+    if len(tail) > records.TRAILER.size:
+        raise CorruptDataError(f"{source.name} is followed by bytes that are not its own")
+    try:
+        index = _parse(source, json.loads(_expand(source, payload, max_output_size).decode()))
+        _check_numbers(index, record.offset, position)
+    except ParameterError:
+        raise
+    except PastLimit as error:
+        raise UnsupportedFormatError(f"the index of {source.name} cannot be read: {error}") from error
+    except (zstandard.ZstdError, ValueError, TypeError, LookupError, NotUnderstood) as error:
+        raise CorruptDataError(f"{source.name} has a malformed index: {error!s:.200}") from error
+    return index
+
+
+def _as_json(index: Index) -> bytes:
+    contents = index.contents
     fields = {
         "format": contents.format,
         "problem": contents.problem,
@@ -37,66 +93,80 @@ def pack_index(index: Index, position: int) -> bytes:
         "lengths": index.lengths,
         "checks": index.checks,
     }
-    text = json.dumps(fields, separators=(",", ":")).encode()
-    if len(text) > records.MAX_INDEX:
-        raise ParameterError(f"the list of tensors takes more than {records.MAX_INDEX} bytes")
-    payload = zstandard.compress(text, 6)
-    header = records.record_header(records.Kind.INDEX, b"", len(payload), size, 0, checksum(payload))
-    return header + payload + records.trailer(position, size)
-
-
-def find_index(source: Source) -> Index:
-    """Read the index of a seekable container, from its end."""
-    size = source.size or 0
-    tail = source.read(max(size - records.TRAILER.size, 0), records.TRAILER.size).ljust(records.TRAILER.size)
-    position, original_size, _ = records.TRAILER.unpack(tail)
-    if tail != records.trailer(position, original_size) or position >= size:
-        raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
-    return read_index(source, records.read_record(source, position, original_size))
-
-
-def read_index(source: Source, record: records.Record) -> Index:
-    """Read the index from its record on, and check that the container ends there."""
-    position = record.payload_start - len(record.note) - records.HEADER.size
-    payload = source.read(record.payload_start, record.payload_size)
-    if record.kind != records.Kind.INDEX or checksum(payload) != record.content:
-        raise CorruptDataError(f"{source.name} is damaged or truncated in its index")
-    tail = source.read(record.end, records.TRAILER.size + 1)
-    if tail[: records.TRAILER.size] != records.trailer(position, record.offset):
-        raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
-    if len(tail) > records.TRAILER.size:
-        raise CorruptDataError(f"{source.name} is followed by bytes that are not its own")
-    try:
-        if not 0 <= zstandard.frame_content_size(payload) <= records.MAX_INDEX:
-            raise ValueError("too large")
-        index = _parse(json.loads(zstandard.decompress(payload)))
-        if (
-            not all(type(number) is int and number > 0 for number in index.sizes + index.lengths)
-            or not len(index.sizes) == len(index.lengths) == len(index.checks)
-            or (sum(index.sizes), records.PREAMBLE.size + sum(index.lengths)) != (record.offset, position)
-            or any(tensor.nbytes and tensor.end > record.offset for tensor in index.contents.tensors)
-        ):
-            raise ValueError("its numbers do not add up")
-    except (zstandard.ZstdError, ValueError, TypeError, LookupError, RecursionError, NotUnderstood) as error:
-        raise CorruptDataError(f"{source.name} has a malformed index: {error}") from error
-    return index
+    return json.dumps(fields, separators=(",", ":")).encode()
 
 
 def _dtype_field(dtype: dtypes.DType) -> Any:
     return [dtypes.to_text(dtype).decode()] if dtype.code == dtypes.DESCRIBED else dtype.name
 
 
-def _parse(fields: dict[str, Any]) -> Index:
+def _expand(source: Source, payload: bytes, max_output_size: int | None) -> bytes:
+    """A first pass keeps nothing, so that the size is known to be true before it is allocated."""
+    size = zstandard.frame_content_size(payload)
+    if size > MAX_INDEX:
+        raise PastLimit(f"it takes more than {MAX_INDEX} bytes")
+    check_index_size(size, max_output_size, source.name)
+    check_list_of_tensors(_pieces(payload, size), lists_per_tensor=1)
+    return zstandard.ZstdDecompressor().decompress(payload, allow_extra_data=False)
+
+
+def _pieces(payload: bytes, size: int) -> Iterator[bytes]:
+    reader = zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW).stream_reader(payload)
+    while size > 0 and (piece := reader.read(min(size, PIECE))):
+        size -= len(piece)
+        yield piece
+    if size:
+        raise ValueError("it does not have the size that it declares")
+
+
+def _parse(source: Source, fields: Any) -> Index:
+    if unknown := _typed(fields, dict).keys() - _KEYS:
+        raise records.unknown(source, f"the unknown key {min(unknown)!r:.80} in its index")
     tensors = [
         Tensor(
             name,
-            dtypes.BY_NAME[dtype] if isinstance(dtype, str) else dtypes.from_text(str(dtype[0]).encode()),
-            tuple(shape),
+            _parse_dtype(source, dtype),
+            tuple(_typed(shape, list)),
             offset,
-            None if strides is None else tuple(strides),
-            None if declared is None else (str(declared[0]), tuple(declared[1])),
+            None if strides is None else tuple(_typed(strides, list)),
+            None if declared is None else _parse_declared(*declared),
         )
-        for name, dtype, shape, offset, strides, declared in fields["tensors"]
+        for name, dtype, shape, offset, strides, declared in _typed(fields["tensors"], list)
     ]
-    contents = Contents(str(fields["format"]), tensors, [], fields["metadata"], fields["problem"])
-    return Index(contents, list(fields["sizes"]), list(fields["lengths"]), list(fields["checks"]))
+    metadata, problem = _typed(fields["metadata"], dict | None), _typed(fields["problem"], str | None)
+    for value in (metadata or {}).values():
+        _typed(value, str)
+    contents = Contents(_typed(fields["format"], str), tensors, [], metadata, problem)
+    return Index(contents, *(_typed(fields[key], list) for key in ("sizes", "lengths", "checks")))
+
+
+def _parse_dtype(source: Source, field: Any) -> dtypes.DType:
+    if not isinstance(field, str):
+        (text,) = _typed(field, list)
+        return dtypes.from_text(_typed(text, str).encode())
+    if field not in dtypes.BY_NAME:
+        raise records.unknown(source, f"the unknown dtype {field!r:.80} in its index")
+    return dtypes.BY_NAME[field]
+
+
+def _parse_declared(label: Any, shape: Any) -> tuple[str, tuple[int, ...]]:
+    return label, tuple(_typed(shape, list))
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"it has a value of the wrong type, {type(value).__name__}")
+    return value
+
+
+def _check_numbers(index: Index, original_size: int, position: int) -> None:
+    """The bounds on a record keep a container from claiming more than its length could hold."""
+    if (
+        not all(type(number) is int for number in index.sizes + index.lengths + index.checks)
+        or not len(index.sizes) == len(index.lengths) == len(index.checks)
+        or not all(0 < size <= records.MAX_PIECE for size in index.sizes)
+        or not all(records.MIN_RECORD <= length <= records.MAX_RECORD for length in index.lengths)
+        or (sum(index.sizes), records.PREAMBLE.size + sum(index.lengths)) != (original_size, position)
+        or any(tensor.nbytes and tensor.end > original_size for tensor in index.contents.tensors)
+    ):
+        raise ValueError("its numbers do not add up")

@@ -57,7 +57,7 @@ def pack(
     index.contents.fit_to(sum(index.sizes))
     if index.contents.is_suspect:
         warnings.warn(f"{source.name}: {index.contents.problem}", stacklevel=2)
-    write(memoryview(pack_index(index, records.PREAMBLE.size + sum(index.lengths))))
+    write(memoryview(pack_index(index, records.PREAMBLE.size + sum(index.lengths), source.name)))
 
 
 def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> list[_Job]:

@@ -47,13 +47,15 @@ class safe_open:
         with ExitStack() as cleanup:
             file = cleanup.enter_context(open_source(path))
             self._source, contents = open_model(
-                file, cleanup.enter_context(open_base(base, threads)), threads
+                file, cleanup.enter_context(open_base(base, threads)), threads, max_output_size
             )
             if isinstance(self._source, Container) and self._source.needs_base and base is None:
                 raise missing_base(file)
             if contents.problem:  # a part of a model must not pass for the whole
                 is_damaged = self._source is file and detect(file) == "safetensors"
-                error = CorruptDataError if is_damaged else UnsupportedFormatError
+                error = (
+                    CorruptDataError if is_damaged and not contents.is_past_limit else UnsupportedFormatError
+                )
                 raise error(f"the tensors of {file.name} cannot be read: {contents.problem}")
             self._tensors = {tensor.name: tensor for tensor in contents.tensors}
             self._metadata, self._is_open = contents.metadata, True
@@ -149,6 +151,8 @@ def load_file(
     max_output_size: int | None = None,
 ) -> dict[str, Any]:
     """Every tensor of a model file, compressed or plain. `max_output_size` caps their total."""
-    with safe_open(path, framework, device=device, base=base, threads=threads) as file:
+    with safe_open(
+        path, framework, device=device, base=base, threads=threads, max_output_size=max_output_size
+    ) as file:
         check_output_size(sum(tensor.nbytes for tensor in file._tensors.values()), max_output_size)
         return {name: file.get_tensor(name) for name in file.offset_keys()}

@@ -13,6 +13,7 @@ from hans.codec._checksum import checksum
 from hans.codec._frame_encoder import frame_bound
 from hans.codec._header import CONTAINER_MAGIC, KINDS
 from hans.core.errors import CorruptDataError, UnsupportedFormatError
+from hans.core.limits import MAX_INDEX
 from hans.files.sources import Source
 
 SUFFIX = ".hans"
@@ -20,13 +21,13 @@ VERSION = 1
 HAS_COPIES, HAS_BASE = 1, 2
 MAX_PIECE = 2 << 20  # bytes of the original in one record
 MAX_NOTE = 0xFFFF
-MAX_INDEX = 1 << 28
 
 PREAMBLE = struct.Struct("<4sBBI")  # magic, version, flags, checksum
 HEADER = struct.Struct("<BHIIII")  # kind, note length, payload length, original length, content, checksum
 TRAILER = struct.Struct("<QQI")  # the index's position, the original's size, checksum
 COPY_NOTE = struct.Struct("<Q")  # where in the original
 BASE_NOTE = struct.Struct("<Q")  # where in the base's tensor; the tensor's name follows
+MIN_RECORD = HEADER.size + COPY_NOTE.size
 MAX_RECORD = HEADER.size + MAX_NOTE + frame_bound(MAX_PIECE)
 
 
@@ -49,6 +50,10 @@ class Record:
     @property
     def end(self) -> int:
         return self.payload_start + self.payload_size
+
+    @property
+    def length(self) -> int:
+        return HEADER.size + len(self.note) + self.payload_size
 
 
 def _sealed(layout: struct.Struct, *fields: object, context: bytes = b"") -> bytes:
@@ -81,6 +86,10 @@ def is_container(source: Source) -> bool:
     return start[:4] == CONTAINER_MAGIC or start[4:] == preamble(start[5], start[4])[4:]
 
 
+def unknown(source: Source, what: str) -> UnsupportedFormatError:
+    return UnsupportedFormatError(f"{source.name} has {what}; upgrade hans to read it")
+
+
 def read_flags(source: Source) -> int:
     start = source.read(0, PREAMBLE.size)
     if start and not is_container(source):
@@ -89,15 +98,15 @@ def read_flags(source: Source) -> int:
         )
     if len(start) < PREAMBLE.size or start != preamble(start[5], start[4]):
         raise CorruptDataError(f"{source.name} is truncated, or its first bytes are damaged")
-    if start[4] != VERSION or start[5] & ~(HAS_COPIES | HAS_BASE):
-        raise UnsupportedFormatError(
-            f"{source.name} has format version {start[4]} and flags {start[5]:#04x}; upgrade hans to read it"
-        )
+    if start[4] != VERSION:
+        raise unknown(source, f"format version {start[4]}")
+    if start[5] & ~(HAS_COPIES | HAS_BASE):
+        raise unknown(source, f"unknown flags {start[5]:#04x}")
     return start[5]
 
 
-def read_record(source: Source, position: int, offset: int) -> Record:
-    """The header at `position`, which must describe the original from `offset` on."""
+def read_record(source: Source, position: int, offset: int, flags: int) -> Record:
+    """The header at `position`, which must describe the original from `offset` on, and suit the `flags`."""
     header = bytearray(HEADER.size)
     source.fill(position, memoryview(header))
     kind, note_size, payload_size, size, content, _ = HEADER.unpack(header)
@@ -107,12 +116,15 @@ def read_record(source: Source, position: int, offset: int) -> Record:
     is_sound = {
         Kind.FRAME: 0 < size <= MAX_PIECE
         and payload_size <= frame_bound(size)
-        and not 0 < note_size < BASE_NOTE.size,
-        Kind.COPY: 0 < size <= MAX_PIECE and not payload_size and note_size == COPY_NOTE.size,
+        and (not note_size or (note_size >= BASE_NOTE.size and flags & HAS_BASE)),
+        Kind.COPY: 0 < size <= MAX_PIECE
+        and not payload_size
+        and note_size == COPY_NOTE.size
+        and flags & HAS_COPIES,
         Kind.INDEX: not size and payload_size <= MAX_INDEX and not note_size,
     }.get(kind)
     if is_sound is None:
-        raise UnsupportedFormatError(f"{source.name} has a record of kind {kind}; upgrade hans to read it")
+        raise unknown(source, f"a record of unknown kind {kind}")
     if not is_sound or (kind == Kind.COPY and COPY_NOTE.unpack(note)[0] + size > offset):
         raise CorruptDataError(f"{source.name} has an impossible record at byte {position}")
     return Record(kind, note, offset, size, position + HEADER.size + note_size, payload_size, content)

@@ -60,20 +60,17 @@ class Transfer:
             raise ParameterError(f"{self.target} is part of the base, which the result would need")
 
     def run(self, settings: Settings) -> None:
-        already, limit = settings.bytes_written, settings.max_output_size
         with (
             open_source(self.source) as source,
             open_output(self.target, settings.overwrite, source) as output,
         ):
 
             def write(data: memoryview) -> None:
-                check_output_size(settings.bytes_written + len(data), limit)
+                check_output_size(settings.bytes_written + len(data), settings.max_output_size)
                 output.write(data)
                 settings.bytes_written += len(data)
 
-            self._convert(
-                source, Output(write, output.written), settings, None if limit is None else limit - already
-            )
+            self._convert(source, Output(write, output.written), settings)
             settings.bytes_read += source.size if source.size is not None else source.position
 
     def is_done(self, settings: Settings) -> bool:
@@ -92,12 +89,12 @@ class Transfer:
                 position += len(data)
 
             try:
-                unpack(packed, compare, settings.base, quiet)
+                unpack(packed, compare, settings.base, quiet, max_output_size=settings.max_output_size)
             except HansError:
                 return False
             return position == plain.size
 
-    def _convert(self, source: Source, output: Output, settings: Settings, limit: int | None) -> None:
+    def _convert(self, source: Source, output: Output, settings: Settings) -> None:
         if self.action is Action.COMPRESS:
             pack(source, output.write, settings.thorough, settings.base, self.place, settings.options)
         elif self.action is Action.DECOMPRESS:
@@ -107,7 +104,7 @@ class Transfer:
                 settings.base,
                 settings.options,
                 written=output.written,
-                max_output_size=limit,
+                max_output_size=settings.max_output_size,
             )
         else:
             buffer, position = new_buffer(1 << 20), 0

@@ -1,6 +1,7 @@
 """Restores the original from a container, in one forward pass that checks every byte of it."""
 
 import tempfile
+from bisect import bisect_right
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +9,11 @@ from functools import partial
 from hans.codec._checksum import checksum
 from hans.core.errors import CorruptDataError
 from hans.core.pool import run_tasks
-from hans.core.results import check_output_size
 from hans.core.view import view_of
 from hans.files import records
 from hans.files.base import Base
 from hans.files.batches import MAX_BATCH_RECORDS, Batches, Options, Write
-from hans.files.container import Container, base_part, missing_base, new_buffer, open_frame
+from hans.files.container import Records, base_part, missing_base, new_buffer, open_frame
 from hans.files.index import Index, read_index
 from hans.files.records import Kind, Record
 from hans.files.sources import FileSource, PipeSource, Source
@@ -35,31 +35,40 @@ def unpack(
     written: Source | None = None,
     max_output_size: int | None = None,
 ) -> Index:
-    """`written` reads back what `write` was given. Without it, a pipe with repeats in it is spooled."""
+    """`written` reads back what `write` was given. Without it, a pipe with repeats in it is spooled.
+
+    `max_output_size` caps only the index: the rest goes through `write`, which can refuse it.
+    """
     flags = records.read_flags(source)
     if flags & records.HAS_BASE and base is None:
         raise missing_base(source)
     if isinstance(source, PipeSource):
         source.stop_remembering()
     with ExitStack() as cleanup:
+        passed = None
         if flags & records.HAS_COPIES and written is None:
             source = source if source.size is not None else spool(source, cleanup)
-            written = Container(source, base, options.threads)
+            written = passed = Records(source, base, options.threads)  # so a damaged index costs no data
         batches = cleanup.enter_context(Batches(write, options.threads))
-        record = records.read_record(source, records.PREAMBLE.size, 0)
-        seen: list[tuple[int, int]] = []
+        record = records.read_record(source, records.PREAMBLE.size, 0, flags)
+        seen: list[tuple[int, int, int]] = []
+        copies: list[Record] = []
         while record.kind != Kind.INDEX:
             start = record.payload_start
-            jobs, record = _next_batch(source, record, batches)
-            check_output_size(record.offset, max_output_size)
-            if jobs[0].record.kind == Kind.COPY:
+            if record.kind == Kind.COPY:
+                _check_repeats_no_copy(source, record, copies)
+                copies.append(record)
                 batches.wait()
+            jobs, record = _next_batch(source, record, flags, batches)
             run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
             batches.send([batches.output[: record.offset - jobs[0].record.offset]])
-            seen += ((job.record.size, job.record.content) for job in jobs)
+            for job in jobs:
+                seen.append((job.record.size, job.record.length, job.record.content))
+                if passed:
+                    passed.add(*seen[-1])
             options.progress(record.payload_start - start)
-        index = read_index(source, record)
-        if list(zip(index.sizes, index.checks, strict=True)) != seen:
+        index = read_index(source, record, max_output_size)
+        if list(zip(index.sizes, index.lengths, index.checks, strict=True)) != seen:
             raise CorruptDataError(f"{source.name} has an index that does not match its records")
     return index
 
@@ -72,7 +81,15 @@ def spool(source: Source, cleanup: ExitStack) -> Source:
     return FileSource(file, source.name)
 
 
-def _next_batch(source: Source, record: Record, batches: Batches) -> tuple[list[_Job], Record]:
+def _check_repeats_no_copy(source: Source, record: Record, copies: list[Record]) -> None:
+    """Reading in place could not follow a chain of them."""
+    (original,) = records.COPY_NOTE.unpack(record.note)
+    following = bisect_right(copies, original, key=lambda copy: copy.offset + copy.size)
+    if following < len(copies) and copies[following].offset < original + record.size:
+        raise CorruptDataError(f"{source.name} has an impossible record at byte {record.end - record.length}")
+
+
+def _next_batch(source: Source, record: Record, flags: int, batches: Batches) -> tuple[list[_Job], Record]:
     """A copy starts a batch of its own, so that what it repeats has been written."""
     jobs: list[_Job] = []
     start, used = record.offset, 0
@@ -82,7 +99,7 @@ def _next_batch(source: Source, record: Record, batches: Batches) -> tuple[list[
             source.fill(record.payload_start, payload)
         jobs.append(_Job(record, payload, batches.output[record.offset - start :][: record.size]))
         used += record.payload_size
-        record = records.read_record(source, record.end, record.offset + record.size)
+        record = records.read_record(source, record.end, record.offset + record.size, flags)
         is_full = max(used, record.offset - start) >= batches.limit or len(jobs) >= MAX_BATCH_RECORDS
         if is_full or record.kind != Kind.FRAME:
             return jobs, record

@@ -61,6 +61,9 @@ def decompress_file(
 @contextmanager
 def open_base(location: Any, threads: int | None) -> Iterator[Base | None]:
     thread_count(threads, 1)
+    if isinstance(location, Base):  # opened once, for many files
+        yield location
+        return
     base = None if location is None else Base(location, threads)
     try:
         yield base
