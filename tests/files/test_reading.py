@@ -26,7 +26,7 @@ CUBE_FILE = saved({"cube": CUBE})
 
 def test_save_file_restores_to_what_safetensors_reads():
     tensors = model() | {"transposed": tensor(70, 90).T, "mask": tensor(3) > 0, "empty": tensor(0, 4)}
-    tensors["tied"] = tensors["embed"]
+    tensors |= {"tied": tensors["embed"], "double": tensor(5, dtype=torch.float64)}
     container = saved(tensors, metadata={"format": "pt"})
     assert len(container) < 0.72 * len(as_safetensors(model()))
     assert_same_tensors(safetensors.torch.load(unpacked(container)), tensors)

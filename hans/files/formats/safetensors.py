@@ -12,7 +12,7 @@ from hans.files.json_limits import check_list_of_tensors
 from hans.files.sources import Source
 
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
-LABELS = {BY_NAME[name]: label for label, name in SAFETENSORS_NAMES.items() if not label.startswith("F6")}
+LABELS = {BY_NAME[name]: label for label, name in SAFETENSORS_NAMES.items() if not label.startswith("F6_")}
 
 
 def matches(start: bytes) -> bool:
