@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import ml_dtypes
@@ -54,6 +55,17 @@ def instruction_set(name):
         yield
     finally:
         _simd.select(before)
+
+
+@contextlib.contextmanager
+def allocating_at_most(size):
+    """Counts what Python and NumPy ask for, whether or not they touch it."""
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] <= size
+    finally:
+        tracemalloc.stop()
 
 
 def run_python(code, *arguments, env=None):

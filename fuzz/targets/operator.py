@@ -13,8 +13,8 @@ from fuzz.repair import description, sealed, split_description
 from hans import bytes_used, decode, encode
 from hans.codec._checksum import checksum
 from hans.codec._header import OPERATOR_MAGIC
-from hans.codec._slots import Header, segment_count
-from hans.core.view import view_of
+from hans.codec._operator_header import Header
+from hans.codec._slots import segment_count
 from tests.codec.samples import bell, chance
 from tests.helpers import BF16, noise
 
@@ -30,7 +30,7 @@ def run(data):
         attempt(decode, b"", exact_copy(data[1:]), None, threads=1)
         return
     start = description(OPERATOR_MAGIC, fields)
-    header = attempt(Header, view_of(_repaired(start, rest, var, 0, options), "fixed"))
+    header = attempt(Header, _repaired(start, rest, var, 0, options))
     if header is None:
         return
     n, width = header.nbytes // header.dtype.itemsize, header.dtype.itemsize

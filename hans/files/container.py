@@ -111,11 +111,6 @@ class Records(Source):
         offsets = self._offsets
         return [(max(start, offsets[i]), min(end, offsets[i + 1])) for i in self._pieces(start, end)]
 
-    def spans(self, start: int, end: int) -> list[tuple[int, int]]:
-        """This part of the original, cut where records begin."""
-        offsets = self._offsets
-        return [(max(start, offsets[i]), min(end, offsets[i + 1])) for i in self._pieces(start, end)]
-
     def frames(self, start: int, end: int) -> list[bytes] | None:
         """The frames that hold exactly these bytes, as they are stored; None if there are none such."""
         pieces, frames = self._pieces(start, end), []

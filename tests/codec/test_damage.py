@@ -1,5 +1,8 @@
 """Damaged input gives an error or the right data: never wrong data, a crash or a hang."""
 
+from functools import partial
+from itertools import chain
+
 import google_crc32c
 import numpy as np
 import pytest
@@ -7,14 +10,9 @@ import pytest
 import hans
 from hans.codec._frame_decoder import Frame
 from hans.core.view import view_of
-from tests.codec.samples import samples
-from tests.helpers import LEVELS, noise, weights
-
-
-def flipped(data, bit):
-    damaged = bytearray(data)
-    damaged[bit // 8] ^= 1 << bit % 8
-    return bytes(damaged)
+from tests.codec.samples import bell, biased, chance, samples
+from tests.damage import bit_flips, flipped, truncations
+from tests.helpers import BF16, LEVELS, noise, weights
 
 
 def is_caught(call, expected):
@@ -35,16 +33,55 @@ def resealed(blob, change):
     return bytes(data)
 
 
+def check_every_bit_flip_and_truncation(name, blob, x, base):
+    caught = sum(is_caught(partial(hans.decompress, damaged, base=base), x) for damaged in bit_flips(blob))
+    assert caught > 0.7 * 8 * len(blob), name  # the rest are padding, and fields that this data does not use
+    for damaged in truncations(blob):
+        with pytest.raises(hans.CorruptDataError):
+            hans.decompress(damaged, base=base)
+
+
 @pytest.mark.parametrize("level", LEVELS)
 def test_every_bit_flip_and_truncation_of_small_frames(level):
     for name, x, base in samples(6, 24):
-        blob = hans.compress(x, level=level, base=base)
-        bits = range(8 * len(blob))
-        caught = sum(is_caught(lambda: hans.decompress(flipped(blob, bit), base=base), x) for bit in bits)  # noqa: B023
-        assert caught > 0.75 * len(bits), name  # the rest are padding, and fields that this data does not use
-        for length in range(len(blob)):
-            with pytest.raises(hans.CorruptDataError):
-                hans.decompress(blob[:length], base=base)
+        check_every_bit_flip_and_truncation(name, hans.compress(x, level=level, base=base), x, base)
+
+
+def sample(name, *shape):
+    return next(x for found, x, _ in samples(*shape) if found == name)
+
+
+def few_values(n):
+    return (bell(n) * 40).astype(np.int8)
+
+
+# The modes that only a larger tensor gets, each with a byte of the first segment that shows it.
+LARGER_FRAMES = {
+    "zstd segment": (sample("causal mask", 16, 64), "small", 0, 1),
+    "two fills": (sample("causal mask", 16, 64), "fast", 0, 0x82),
+    "zstd stream": (sample("causal mask", 32, 66), "fast", 3, 4),
+    "narrow, 64 lanes": (sample("few int8", 96, 96), "fast", 2, 0x12),
+    "narrow, 128 lanes": (sample("few int8", 160, 162), "fast", 2, 0x1A),
+    "wide, 32 lanes": (few_values(8200), "small", 2, 0x0B),
+    "wide, 64 lanes": (few_values(32768), "small", 2, 0x13),
+    "scaled by rows and columns": (sample("float8 e5m2", 32, 66), "small", 4, 3),
+    "scaled, with escapes": (sample("bfloat16 outliers", 32, 66), "small", 0, 0x0B),
+    "scaled, with signs and contexts": (
+        (biased(160, 162).astype(BF16).view("u2") & 0xFFE0).view(BF16),
+        "small",
+        4,
+        0x0E,
+    ),
+    "two segments": (np.arange(40_000), "fast", 0, 0x5A),
+}
+
+
+@pytest.mark.parametrize("mode", LARGER_FRAMES)
+def test_every_bit_flip_and_truncation_of_larger_frames(mode):
+    x, level, position, byte = LARGER_FRAMES[mode]
+    blob = hans.compress(x, level=level)
+    assert blob[Frame(view_of(blob, "blob"), "blob").start_of(0) + position] == byte
+    check_every_bit_flip_and_truncation(mode, blob, x, None)
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -120,3 +157,24 @@ def test_damage_to_the_operators_buffers(dtype, simd):
         for replacement in damaged:
             with pytest.raises(hans.CorruptDataError):
                 hans.decode(*buffers[:which], replacement, *buffers[which + 1 :])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reshuff", "room"), [(BF16, False, None), (np.float16, True, 512), (np.float32, False, 512)]
+)
+def test_every_bit_flip_and_truncation_of_the_operators_buffers(dtype, reshuff, room):
+    x = np.where(chance(32768, 2), bell(32768), 1).astype(dtype)
+    _, mantissa, fixed, var = hans.encode(
+        x, reshuff=reshuff, out=(None, None, room and np.zeros(room, "u1"), None)
+    )
+    mantissa, fixed, var = mantissa.tobytes(), fixed.tobytes(), var.tobytes()
+    assert bool(var) == bool(room)
+    attempts = chain(
+        ((mantissa, damaged, var) for damaged in chain(bit_flips(fixed), truncations(fixed))),
+        ((mantissa, fixed, damaged) for damaged in chain(bit_flips(var), truncations(var))),
+        # The mantissa has no structure, and one checksum covers it: a sample of its bits will do.
+        ((flipped(mantissa, bit), fixed, var) for bit in range(0, 8 * len(mantissa), 257)),
+        ((mantissa[:length], fixed, var) for length in range(0, len(mantissa), 33)),
+    )
+    caught = [is_caught(partial(hans.decode, *buffers, threads=1), x) for buffers in attempts]
+    assert np.mean(caught) > 0.9

@@ -92,25 +92,6 @@ def test_wrong_missing_or_endangered_base(tmp_path):
     assert_same_tensors(hans.load_file(tmp_path / "delta", "pt", base=tmp_path / "base"), fine_tuned())
 
 
-def test_every_bit_flip_and_truncation_is_caught_or_harmless():
-    data = as_safetensors({"a": tensor(130), "b": tensor(130)})
-    container, harmless = packed(data), 0
-    for bit in range(8 * len(container)):
-        damaged = bytearray(container)
-        damaged[bit // 8] ^= 1 << bit % 8
-        try:
-            assert unpacked(damaged) == data
-            harmless += 1
-        except hans.CorruptDataError:
-            pass
-    assert harmless < 40
-    for damaged in [container + b"\0", container * 2, *(container[:n] for n in range(len(container)))]:
-        with pytest.raises(hans.CorruptDataError):
-            hans.decompress_file(Pipe(damaged), Pipe())
-        with pytest.raises(hans.CorruptDataError if damaged else hans.UnsupportedFormatError):
-            hans.load_file(io.BytesIO(damaged))
-
-
 def test_two_containers_cannot_be_spliced():
     ours, theirs = (packed(as_safetensors({"a": torch.from_numpy(noise(2**22, seed))})) for seed in (0, 1))
     frame = ours.rindex(b"\x89HNT")

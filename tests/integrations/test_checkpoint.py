@@ -20,6 +20,7 @@ from hans.integrations.torch.checkpoint import CheckpointReader, CheckpointWrite
 from hans.integrations.torch.checkpoint.folder import Folder
 from hans.integrations.torch.checkpoint.shard_file import ShardFile
 from hans.integrations.torch.checkpoint.slices import read_box
+from tests.damage import bit_flips, truncations
 from tests.helpers import LEVELS
 from tests.integrations.states import assert_same_state, size_of
 
@@ -285,11 +286,10 @@ def test_damage_to_the_index_is_found(tmp_path):
     save({"x": torch.ones(2)}, tmp_path)
     file = tmp_path / index.INDEX_NAME
     data = file.read_bytes()
-    for i in range(len(data)):
-        for damaged in (data[:i], data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :]):
-            file.write_bytes(damaged)
-            with pytest.raises(hans.CorruptDataError):
-                CheckpointReader(tmp_path).read_metadata()
+    for damaged in (*truncations(data), *bit_flips(data)):
+        file.write_bytes(damaged)
+        with pytest.raises(hans.CorruptDataError):
+            CheckpointReader(tmp_path).read_metadata()
 
 
 def test_a_newer_format_is_named(tmp_path, monkeypatch):
