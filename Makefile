@@ -4,6 +4,7 @@ SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.
 DEV := .venv/bin
 
 .PHONY: demo test lint test-cross test-sanitized test-install test-emulated gpu-check bench clean
+.PHONY: fuzz fuzz-short
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.demo
@@ -24,6 +25,15 @@ test-cross: .venv/ready
 test-sanitized: .venv/ready
 	tests/platforms/sanitized.sh $(DEV)/python
 
+# Each target for FUZZ_SECONDS, on a corpus that is kept. TARGETS="frame container" picks some.
+FUZZ_SECONDS ?= 600
+fuzz: .venv/ready
+	fuzz/run.sh $(DEV)/python build/corpus -max_total_time=$(FUZZ_SECONDS)
+
+fuzz-short: .venv/ready
+	rm -rf build/corpus-short
+	fuzz/run.sh $(DEV)/python build/corpus-short -seed=1 -runs=2000
+
 test-install: .venv/ready
 	tests/platforms/install.sh $(DEV)/python
 
@@ -37,6 +47,7 @@ gpu-check:
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.tensors
 	.venv-bench/bin/python -m benchmarks.files
+	.venv-bench/bin/python -m benchmarks.limits
 	.venv-bench/bin/python -m benchmarks.training
 	.venv-bench/bin/python -m benchmarks.operators
 

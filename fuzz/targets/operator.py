@@ -67,11 +67,11 @@ def _repaired(start, rest, var, segments, options):
     return sealed(start + summary[:-4]) + body
 
 
-def _tensor(top_bytes, dtype):
-    """With these top bytes, after the rotation that moves the sign to the mantissa, and filler below."""
-    bits, words = 8 * dtype.itemsize, f"u{dtype.itemsize}"
-    rotated = top_bytes.astype(words) << bits - 8 | int.from_bytes([FILLER] * (dtype.itemsize - 1), "little")
-    return (rotated >> 1 | rotated << bits - 1).view(dtype)
+def _tensor(symbols, dtype):
+    """Its top bytes are coded as these symbols, and the rest is filler."""
+    elements = np.full((len(symbols), dtype.itemsize), FILLER, np.uint8)
+    elements[:, -1] = symbols >> 1 | (symbols & 1) << 7
+    return elements.view(dtype).reshape(-1)
 
 
 def seeds():

@@ -36,7 +36,7 @@ def pack(
     plan = Plan(source, index.contents, base, place)
     if isinstance(source, PipeSource):
         source.stop_remembering()
-    if base and index.contents.tensors and not plan.has_base:
+    if base and plan.has_blocks and not plan.has_base:
         warnings.warn(
             f"{source.name}: no tensor has its name and dtype in the base {base.name}", stacklevel=2
         )

@@ -43,6 +43,7 @@ class Plan:
             if 4 * len(match[0]) + BASE_NOTE.size <= MAX_NOTE
         }
         self.has_copies, self.has_base = bool(self._copies), bool(self._matches)
+        self.has_blocks = bool(self._blocks)
 
     def __iter__(self) -> Iterator[Piece]:
         """Goes on past the end of the file, which a pipe reveals only when it is reached."""

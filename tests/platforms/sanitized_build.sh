@@ -1,6 +1,6 @@
 # Sourced, with $python set. Enters a copy of the project that is built with AddressSanitizer, UBSan and
 # libFuzzer's coverage counters. The tests and the fuzzers share it, and only what has changed is rebuilt.
-work=${SANITIZED_BUILD:-$PWD/build/sanitized}
+work=$PWD/build/sanitized
 [ "$work/build" -nt "${BASH_SOURCE[0]}" ] || rm -rf "$work"
 mkdir -p "$work"
 find "$work" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
