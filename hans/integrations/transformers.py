@@ -14,6 +14,7 @@ from hans.core.results import check_output_size
 from hans.files.reading import load_file
 from hans.files.records import SUFFIX
 from hans.files.sources import PathLike
+from hans.files.whole_files import open_base
 
 __all__ = ["from_pretrained"]
 
@@ -47,13 +48,17 @@ def from_pretrained(
     if "generation_config" not in options and concrete.can_generate():
         options["generation_config"] = _generation_config(root)
     weights: dict[str, Any] = {}
-    for file, expected in files.items():
-        loaded = sum(tensor.nbytes for tensor in weights.values())
-        check_output_size(loaded, max_output_size)
-        room = None if max_output_size is None else max_output_size - loaded
-        weights |= load_file(file, "pt", base=base, threads=threads, max_output_size=room)
-        if absent := expected - weights.keys():
-            raise CorruptDataError(f"{file} lacks {min(absent)!r}, which the index lists in it")
+    with open_base(base, threads) as opened:  # once, not for each shard
+        shared_base: Any = opened
+        loaded = 0
+        for file, expected in files.items():
+            check_output_size(loaded, max_output_size)
+            room = None if max_output_size is None else max_output_size - loaded
+            shard = load_file(file, "pt", base=shared_base, threads=threads, max_output_size=room)
+            loaded += sum(tensor.nbytes for tensor in shard.values())
+            weights |= shard
+            if absent := [name for name in expected if name not in weights]:
+                raise CorruptDataError(f"{file} lacks {min(absent)!r}, which the index lists in it")
     result = concrete.from_pretrained(None, config=config, state_dict=weights, **options)
     model = result[0] if isinstance(result, tuple) else result
     model.name_or_path = model.config.name_or_path = os.fspath(folder)
@@ -132,8 +137,9 @@ def _shards(index: Path) -> dict[Path, set[str]]:
         places = dict(
             json.loads(index.read_bytes())["weight_map"]
         )  # as bytes, so that a BOM or UTF-16 is read
-    except (ValueError, KeyError, TypeError) as error:
-        raise CorruptDataError(f"{index} is not a valid index of shards: {error!r}") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = 'it has no "weight_map"' if isinstance(error, KeyError) else error
+        raise CorruptDataError(f"{index} is not a valid index of shards: {cause}") from error
     shards: dict[Path, set[str]] = {}
     for tensor, name in places.items():
         shards.setdefault(_find_inside(index.parent, name, index), set()).add(tensor)

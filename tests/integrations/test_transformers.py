@@ -70,6 +70,15 @@ def test_index_as_editors_save_it_and_missing_parts(tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):
         index.write_text(text, encoding, newline="\r\n")
         assert torch.equal(from_pretrained(packed)(TOKENS).logits, expected)
+    for edited, cause in [
+        ("// mine\n" + text, "line 1 column 1"),
+        ("{}", 'no "weight_map"'),
+        ("[" * 10**5, ""),
+    ]:
+        index.write_text(edited)
+        with pytest.raises(hans.CorruptDataError, match=f"not a valid index of shards: .*{cause}"):
+            from_pretrained(packed)
+    index.write_text(text)
     (packed / (json.loads(text)["weight_map"]["model.norm.weight"] + ".hans")).unlink()
     with pytest.raises(hans.CorruptDataError, match="not in its folder"):
         from_pretrained(packed)
