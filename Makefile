@@ -3,8 +3,7 @@ PYTHON ?= python3
 SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 DEV := .venv/bin
 
-.PHONY: demo test lint test-cross test-sanitized test-install test-emulated gpu-check bench clean
-.PHONY: fuzz fuzz-short
+.PHONY: demo test lint test-cross test-sanitized test-install test-emulated fuzz fuzz-short gpu-check bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.demo

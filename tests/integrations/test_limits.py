@@ -42,7 +42,10 @@ def forge(folder, path, value):
     holder = document
     for key in path[:-1]:
         holder = holder[key]
-    holder.update(value) if path == () else holder.__setitem__(path[-1], value)
+    if path:
+        holder[path[-1]] = value
+    else:
+        document |= value
     write_index(folder, hans.compress(json.dumps(document).encode()))
 
 
@@ -124,10 +127,19 @@ def test_max_output_size_caps_the_index_and_the_arrays_within_values(tmp_path):
     write_index(tmp_path, hans.compress(b" " * (20 << 20)))
     with allocating_at_most(1 << 20), pytest.raises(hans.ParameterError, match="max_output_size"):
         CheckpointReader(tmp_path, max_output_size=1000).read_metadata()
-    write_index(tmp_path, frame_claiming(4096))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "MAX_CHECKPOINT_INDEX", 1000)
         with pytest.raises(hans.UnsupportedFormatError, match="past a limit: it takes more than 1000 bytes"):
+            CheckpointReader(tmp_path).read_metadata()
+
+
+def test_index_is_checked_before_it_is_allocated(tmp_path):
+    for frame, error in [
+        (hans.compress(b"[" * (20 << 20)), hans.UnsupportedFormatError),
+        (frame_claiming(4096) + bytes(5 * 4096), hans.CorruptDataError),
+    ]:
+        write_index(tmp_path, frame)
+        with allocating_at_most(2 << 20), pytest.raises(error):
             CheckpointReader(tmp_path).read_metadata()
 
 

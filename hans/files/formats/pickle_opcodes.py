@@ -4,12 +4,10 @@ import pickletools
 from dataclasses import dataclass, field
 from typing import Any
 
-from hans.core.limits import MAX_PICKLE_OPCODES
+from hans.core.limits import MAX_PICKLE_NAME, MAX_PICKLE_OPCODES
 from hans.files._meters import PickleMeter
 from hans.files.contents import NotUnderstood, PastLimit
 from hans.files.formats.header_reader import HeaderReader
-
-MAX_NAME = 4096
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ class _Machine:
 
 
 def as_name(value: Any) -> str:
-    if not isinstance(value, str) or len(value) > MAX_NAME:
+    if not isinstance(value, str) or len(value) > MAX_PICKLE_NAME:
         raise NotUnderstood("its pickle names a global or a storage by something other than a short text")
     return value
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
-from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_RANK, MAX_TENSORS
+from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_PICKLE_NAME, MAX_RANK, MAX_TENSORS
 from hans.files.contents import (
     Contents,
     NotUnderstood,
@@ -18,7 +18,7 @@ from hans.files.contents import (
     as_stored,
 )
 from hans.files.formats.header_reader import HeaderReader
-from hans.files.formats.pickle_opcodes import MAX_NAME, Global, Node, Persistent, Pickle, as_name, read_pickle
+from hans.files.formats.pickle_opcodes import Global, Node, Persistent, Pickle, as_name, read_pickle
 from hans.files.sources import Source
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -174,8 +174,8 @@ def _extended(path: str, key: Any) -> str:
     )
     if not is_named:
         return path
-    if len(name := f"{path}.{key}" if path else str(key)) > MAX_NAME:
-        raise PastLimit(f"a name is longer than {MAX_NAME} characters")
+    if len(name := f"{path}.{key}" if path else str(key)) > MAX_PICKLE_NAME:
+        raise PastLimit(f"a name is longer than {MAX_PICKLE_NAME} characters")
     return name
 
 

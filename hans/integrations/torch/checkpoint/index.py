@@ -18,16 +18,14 @@ from torch.distributed.checkpoint.metadata import (
 )
 
 from hans.codec._checksum import checksum
-from hans.codec._frame_decoder import Frame
-from hans.codec.round_trip import compress, decompress
+from hans.codec.round_trip import compress
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_CHAIN, MAX_CHECKPOINT_INDEX, MAX_RANK
 from hans.core.results import check_index_size
-from hans.core.view import view_of
 from hans.files.contents import PastLimit, TooManyDimensions, are_sizes
 from hans.files.json_limits import check_nesting
 from hans.integrations.torch.checkpoint.folder import Folder
-from hans.integrations.torch.checkpoint.parsing import parse_json, parsing, unknown
+from hans.integrations.torch.checkpoint.parsing import parse_json_frame, parsing, unknown
 from hans.integrations.torch.checkpoint.values import Rebuilder, to_json
 
 INDEX_NAME = "checkpoint.hans-index"
@@ -87,7 +85,7 @@ def write_index(folder: Folder, index: Index) -> None:
     text = json.dumps(document, separators=(",", ":")).encode()
     try:
         _check_size(len(text))
-        check_nesting(text)
+        check_nesting([text])
     except PastLimit as error:
         raise ParameterError(f"the index of {folder} cannot be written: {error}") from error
     frame = compress(text, level="small")
@@ -105,11 +103,13 @@ def read_index(folder: Folder, max_output_size: int | None = None) -> Index:
         raise CorruptDataError(f"{folder}/{INDEX_NAME} is truncated or damaged")
     if version != VERSION:
         raise UnsupportedFormatError(f"{folder} has format version {version}; upgrade hans to read it")
-    with parsing(f"{folder}/{INDEX_NAME}"):
-        size = Frame(view_of(frame, "its frame"), "its frame").nbytes
+
+    def check_size(size: int) -> None:
         _check_size(size)
         check_index_size(size, max_output_size, folder)
-        return _parse(parse_json(decompress(frame)), Rebuilder(max_output_size))
+
+    with parsing(f"{folder}/{INDEX_NAME}"):
+        return _parse(parse_json_frame(frame, check_size), Rebuilder(max_output_size))
 
 
 def _check_size(size: int) -> None:

@@ -1,11 +1,14 @@
 """Reads a checkpoint's JSON, and turns whatever is wrong with it into one of hans's errors."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hans.codec._frame_decoder import Frame
+from hans.codec.round_trip import decompress
 from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnsupportedFormatError
+from hans.core.view import view_of
 from hans.files.contents import PastLimit
 from hans.files.json_limits import check_nesting
 
@@ -33,8 +36,25 @@ def parsing(what: str) -> Iterator[None]:
 
 
 def parse_json(text: bytes) -> Any:
-    check_nesting(text)
+    check_nesting([text])
     return json.loads(text.decode())
+
+
+def parse_json_frame(blob: bytes, check_size: Callable[[int], None]) -> Any:
+    """A first pass keeps nothing, so that the text is known to be sound before it is allocated."""
+    payload = view_of(blob, "its frame")
+    frame = Frame(payload, "its frame")
+    frame.check_length(len(blob))
+    check_size(frame.nbytes)
+
+    def segments() -> Iterator[bytes]:
+        for number in range(frame.count):
+            segment = bytearray(min(frame.segment_size, frame.nbytes - number * frame.segment_size))
+            frame.decode(payload, 0, number, view_of(segment, "a segment"), None, 1)
+            yield bytes(segment)
+
+    check_nesting(segments())
+    return json.loads(decompress(blob).decode())
 
 
 def unknown(what: str, name: object) -> UnsupportedFormatError:

@@ -34,7 +34,7 @@ def from_planner(serialized: io.BytesIO, name: str) -> bytes:
         raise ParameterError(f"the planner must serialize {name} with torch.save: {error}") from error
     try:
         text = json.dumps(to_json(value, name)).encode()
-        check_nesting(text)
+        check_nesting([text])
     except (PastLimit, RecursionError):
         raise ParameterError(
             f"{name} is past a limit: as JSON, it is nested more than {MAX_NESTING} deep"
