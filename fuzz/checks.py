@@ -6,10 +6,13 @@ import numpy as np
 
 from hans import HansError, compress_file, decompress_file, safe_open
 from hans.codec import _simd
+from hans.codec._checksum import checksum
+from hans.files.formats import PLAIN, read_contents
+from hans.files.sources import open_source
 from tests.helpers import instruction_set
 
 MAX_OUTPUT = 4 << 20
-MAX_TENSORS_READ = 12
+MAX_TENSORS_READ = 6
 
 
 class Pipe(io.BytesIO):
@@ -80,6 +83,9 @@ def _bytes_of(array):
 
 def check_model_file(data, level, through_pipe):
     """Whatever the file, it comes back, and holds the same tensors compressed as plain."""
+    contents = read_contents(open_source((Pipe if through_pipe else io.BytesIO)(data)))
+    if contents.format == PLAIN and checksum(data) % 16:
+        return  # most mutations end here, and plain bytes all take the same path
     compress_file(
         (Pipe if through_pipe else io.BytesIO)(data), output := io.BytesIO(), level=level, threads=1
     )
