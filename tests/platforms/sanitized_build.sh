@@ -7,7 +7,8 @@ find "$work" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
 find hans ops tests fuzz setup.py pyproject.toml README.md -type f ! -name '*.so' ! -name '*.pyc' -print0 |
     xargs -0 cp -p --parents -t "$work"
 cd "$work"
-CC=clang LDSHARED="clang -shared" \
-    HANS_CFLAGS="-O1 -g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all" \
+# Counters only: tracing each comparison would slow the kernels, to guess checksums that the targets repair.
+flags="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fsanitize-coverage=inline-8bit-counters,pc-table"
+CC=clang LDSHARED="clang -shared" HANS_CFLAGS=$flags \
     "$python" setup.py --quiet build_ext --inplace >/dev/null
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
