@@ -32,7 +32,7 @@ fuzz: .venv/ready
 
 fuzz-short: .venv/ready
 	rm -rf build/corpus-short
-	fuzz/run.sh $(DEV)/python build/corpus-short -seed=1 -runs=2000
+	fuzz/run.sh $(DEV)/python build/corpus-short --short
 
 test-install: .venv/ready
 	tests/platforms/install.sh $(DEV)/python

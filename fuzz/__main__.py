@@ -1,4 +1,4 @@
-"""python -m fuzz TARGET [libFuzzer's arguments], within the sanitized build. run.sh sets that up."""
+"""python -m fuzz TARGET [--short] [libFuzzer's arguments], within the sanitized build. run.sh sets that up."""
 
 import importlib
 import os
@@ -25,6 +25,8 @@ def main(name, *arguments):
         target = targets.load(name)
     importlib.import_module("fuzz.shortcuts").take()
     warnings.simplefilter("ignore")
+    if "--short" in arguments:  # libFuzzer ignores flags with two dashes
+        arguments += ("-seed=1", f"-runs={targets.SHORT_RUNS[name]}")
     atheris.Setup([sys.argv[0], *arguments], target.run, custom_mutator=mutate)
     atheris.Fuzz()
 

@@ -2,7 +2,16 @@
 
 import importlib
 
-NAMES = ("checkpoint", "container", "archive", "model_file", "frame", "operator")
+# With the runs that take each about ten seconds.
+SHORT_RUNS = {
+    "checkpoint": 10_000,
+    "container": 2000,
+    "archive": 2000,
+    "model_file": 3000,
+    "frame": 15_000,
+    "operator": 6000,
+}
+NAMES = tuple(SHORT_RUNS)
 
 
 def load(name):
