@@ -1,4 +1,4 @@
-"""python -m fuzz TARGET [--short] [libFuzzer's arguments], within the sanitized build. run.sh sets that up."""
+"""python -m fuzz TARGET [--short] [libFuzzer's flags], within the sanitized build. run.sh sets that up."""
 
 import importlib
 import os

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import hans
+from fuzz.shortcuts import Inline
 from hans.cli.main import main
 from hans.codec._checksum import checksum
 from hans.files import records
@@ -68,9 +69,10 @@ def tensors_in_place(container, base):
 
 @pytest.mark.parametrize("feature", FEATURES)
 def test_every_bit_flip_and_truncation_when_restoring(feature, monkeypatch):
-    # Fresh buffers for each call would take most of the time.
+    # Fresh buffers and a thread for each call would take most of the time.
     buffers = itertools.cycle([memoryview(bytearray(8 << 20)) for _ in range(3)])
     monkeypatch.setattr("hans.files.batches.new_buffer", lambda _: next(buffers))
+    monkeypatch.setattr("hans.files.batches.ThreadPoolExecutor", Inline)
     container = FEATURES[feature]()
     base = Base(io.BytesIO(BASE), 1)
     original, harmless = restore(container, base=base, threads=1), 0
