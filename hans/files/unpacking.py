@@ -59,9 +59,12 @@ def unpack(
                 _check_repeats_no_copy(source, record, copies)
                 copies.append(record)
                 batches.wait()
-            jobs, record = _next_batch(source, record, flags, batches)
+            jobs, following = _next_batch(source, record, flags, batches)
             run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
-            batches.send([batches.output[: record.offset - jobs[0].record.offset]])
+            batches.send([batches.output[: sum(job.record.size for job in jobs)]])
+            if isinstance(following, CorruptDataError):
+                raise following
+            record = following
             for job in jobs:
                 seen.append((job.record.size, job.record.length, job.record.content))
                 if passed:
@@ -89,8 +92,13 @@ def _check_repeats_no_copy(source: Source, record: Record, copies: list[Record])
         raise CorruptDataError(f"{source.name} has an impossible record at byte {record.end - record.length}")
 
 
-def _next_batch(source: Source, record: Record, flags: int, batches: Batches) -> tuple[list[_Job], Record]:
-    """A copy starts a batch of its own, so that what it repeats has been written."""
+def _next_batch(
+    source: Source, record: Record, flags: int, batches: Batches
+) -> tuple[list[_Job], Record | CorruptDataError]:
+    """The batch, and the record after it; or what is wrong with that, which must not cost the batch.
+
+    A copy starts a batch of its own, so that what it repeats has been written.
+    """
     jobs: list[_Job] = []
     start, used = record.offset, 0
     while True:
@@ -99,7 +107,10 @@ def _next_batch(source: Source, record: Record, flags: int, batches: Batches) ->
             source.fill(record.payload_start, payload)
         jobs.append(_Job(record, payload, batches.output[record.offset - start :][: record.size]))
         used += record.payload_size
-        record = records.read_record(source, record.end, record.offset + record.size, flags)
+        try:
+            record = records.read_record(source, record.end, record.offset + record.size, flags)
+        except CorruptDataError as error:
+            return jobs, error
         is_full = max(used, record.offset - start) >= batches.limit or len(jobs) >= MAX_BATCH_RECORDS
         if is_full or record.kind != Kind.FRAME:
             return jobs, record

@@ -132,11 +132,13 @@ def test_verify_names_exactly_the_tensors_that_cannot_be_read(tmp_path, capsys, 
 
 def test_damaged_index_costs_no_data(tmp_path, capsys, monkeypatch):
     container = saved({"a": weights(300), "b": weights(300)})
-    (tmp_path / "model.hans").write_bytes(damaged := flipped(container, 8 * (len(container) - 30)))
+    (tmp_path / "model.hans").write_bytes(flipped(container, 8 * (len(container) - 30)))
     assert "cannot be named without the index" in verified(tmp_path / "model.hans", capsys, monkeypatch)[2]
-    with pytest.raises(hans.CorruptDataError, match="in its index"):
-        hans.decompress_file(Pipe(damaged), output := Pipe())
-    assert output.data.getvalue() == restore(container)
+    index_start = records.TRAILER.unpack(container[-records.TRAILER.size :])[0]
+    for position in range(index_start, len(container), 5):
+        with pytest.raises(hans.CorruptDataError):
+            hans.decompress_file(Pipe(flipped(container, 8 * position)), output := Pipe())
+        assert output.data.getvalue() == restore(container)
 
 
 @pytest.mark.parametrize("read", [restore, load])
