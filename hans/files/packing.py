@@ -36,7 +36,7 @@ def pack(
     plan = Plan(source, index.contents, base, place)
     if isinstance(source, PipeSource):
         source.stop_remembering()
-    if base and index.contents.tensors and not plan.has_base:
+    if base and plan.has_blocks and not plan.has_base:
         warnings.warn(
             f"{source.name}: no tensor has its name and dtype in the base {base.name}", stacklevel=2
         )
@@ -57,7 +57,7 @@ def pack(
     index.contents.fit_to(sum(index.sizes))
     if index.contents.is_suspect:
         warnings.warn(f"{source.name}: {index.contents.problem}", stacklevel=2)
-    write(memoryview(pack_index(index, records.PREAMBLE.size + sum(index.lengths))))
+    write(memoryview(pack_index(index, records.PREAMBLE.size + sum(index.lengths), source.name)))
 
 
 def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> list[_Job]:

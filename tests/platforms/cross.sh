@@ -30,7 +30,7 @@ rm -rf "$work/site/hans"
 find hans -name '*.py' -print0 | xargs -0 cp --parents -t "$work/site"
 "$python" setup.py --version >/dev/null # generates the C
 cc="$machine-linux-gnu-gcc -shared -fPIC -fwrapv -fno-strict-aliasing -w -I$root/usr/include/$version -idirafter $root/usr/include -Ihans/codec/simd -Iops/simd"
-find ops hans/core hans/codec -name '*.pyx' | while read -r source; do
+find ops hans/core hans/codec hans/files -name '*.pyx' | while read -r source; do
     module=${source%.pyx}
     case $module in
         hans/codec/_simd) extra="-O3 hans/codec/simd/*.c" ;;
