@@ -103,8 +103,8 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
 
 
 def frame_bound(size_t nbytes):
-    """The most that a frame of raw bytes can take."""
-    return nbytes + (nbytes // (MIN_MATRIX // 2) + 2) * (SEGMENT_OVERHEAD + entry_size(True)) + 64
+    """The most that a frame of raw bytes can take. The container's format fixes this, so `cut` must keep to it."""
+    return nbytes + 13 * (nbytes // 24576) + 90
 
 
 def encode_frame(

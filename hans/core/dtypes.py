@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import enum
-import json
 import math
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+from hans.core import dtype_text
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.lazy_numpy import np
-from hans.core.limits import MAX_DTYPE_NESTING, MAX_DTYPE_TEXT
 
 
 class Kind(enum.IntEnum):
@@ -22,9 +21,6 @@ class Kind(enum.IntEnum):
 
 
 DESCRIBED = 255  # the code of a dtype that is stored as text
-_TYPE_CODE = re.compile(r"[<>|=]?[A-Za-z?][0-9]{0,10}(\[[0-9]{0,10}[A-Za-z]{1,2}\])?")
-_TOO_DEEP = f"the dtype is nested more than {MAX_DTYPE_NESTING} deep"
-_STRUCT_KEYS = {"names", "formats", "offsets", "titles", "itemsize"}
 
 
 @dataclass(frozen=True)
@@ -44,18 +40,12 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         spelling = self.stand_in
         if spelling is None:
-            spelling = self.name if self.code in _IN_NUMPY else _extension(self.name)
+            spelling = self.name if self.code in _IN_NUMPY else dtype_text.extension(self.name)
         numpy: np.dtype[Any] = np.dtype(spelling)
         return numpy
 
     def __str__(self) -> str:
         return self.name
-
-
-def _extension(name: str) -> Any:
-    import ml_dtypes  # on demand: it can take longer to import than a model takes to compress
-
-    return getattr(ml_dtypes, name)
 
 
 def _builtin(code: int, name: str, kind: Kind, mantissa_bits: int = 0, stand_in: Any = None) -> DType:
@@ -153,33 +143,19 @@ def little_endian(dtype: DType) -> DType:
     return from_numpy(dtype.numpy.newbyteorder("<")) if dtype.big_endian else dtype
 
 
-def is_type_code(text: object) -> bool:
-    """Such as "<f4" or "<M8[5s]". NumPy's parser takes much more, and some of that crashes it."""
-    return isinstance(text, str) and _TYPE_CODE.fullmatch(text) is not None
+def stored_name(dtype: DType) -> str:
+    """A name that no release of NumPy can change."""
+    return dtype.name if dtype.name.removeprefix(">") in BY_NAME else to_text(dtype).decode()
 
 
 def to_text(dtype: DType) -> bytes:
-    return json.dumps(_describe(dtype.numpy), separators=(",", ":")).encode()
+    return dtype_text.write(dtype.numpy)
 
 
 def from_text(text: bytes) -> DType:
-    if len(text) > MAX_DTYPE_TEXT:
-        raise UnsupportedFormatError(f"the stored dtype takes more than {MAX_DTYPE_TEXT} bytes to describe")
     try:
-        numpy = _rebuild(json.loads(text.decode()))
-        if numpy.subdtype:
-            raise ValueError("only a field can be an array")
-        return from_numpy(numpy)
-    except RecursionError:
-        raise UnsupportedFormatError(_TOO_DEEP) from None
-    except (
-        TypeError,
-        ValueError,
-        KeyError,
-        AttributeError,
-        OverflowError,
-        SyntaxError,
-    ) as error:
+        return from_numpy(dtype_text.read(text))
+    except (TypeError, ValueError, OverflowError) as error:
         raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
 
 
@@ -191,54 +167,7 @@ def _described(numpy: np.dtype[Any]) -> DType:
         return BY_NUMPY.setdefault(numpy, known)
     if known and numpy.byteorder == ">" and known.numpy == numpy.newbyteorder("<"):
         return replace(known, name=f">{known}", code=DESCRIBED, big_endian=True, stand_in=numpy)
-    try:
-        can_rebuild = _rebuild(json.loads(json.dumps(_describe(numpy)))) == numpy
-    except RecursionError:
-        raise ParameterError(f"{_TOO_DEEP}; view the array as bytes") from None
-    except (TypeError, ValueError):
-        can_rebuild = False
-    if not can_rebuild:
-        raise ParameterError(f"dtype {numpy} cannot be stored; view the array as bytes")
+    dtype_text.check_storable(numpy)
     kind = Kind.INTEGER if numpy.kind in "mM" else Kind.OPAQUE
     width = {"U": 4, "S": 1}.get(numpy.kind) or math.gcd(numpy.itemsize, 8)
     return DType(str(numpy), DESCRIBED, numpy.itemsize, width, kind, 0, numpy.byteorder == ">", numpy)
-
-
-def _describe(numpy: np.dtype[Any]) -> Any:
-    if numpy.subdtype:
-        return [_describe(numpy.subdtype[0]), numpy.subdtype[1]]
-    if numpy.names is not None and numpy.fields is not None:
-        fields = [numpy.fields[name] for name in numpy.names]
-        return {
-            "names": numpy.names,
-            "formats": [_describe(entry[0]) for entry in fields],
-            "offsets": [entry[1] for entry in fields],
-            "titles": [entry[2] if len(entry) > 2 else None for entry in fields],
-            "itemsize": numpy.itemsize,
-        }
-    if numpy.type.__module__.startswith("ml_dtypes"):
-        return (">" if numpy.byteorder == ">" else "<") + "ml_dtypes." + numpy.type.__name__
-    return numpy.str
-
-
-def _rebuild(description: Any, depth: int = 0) -> np.dtype[Any]:
-    """Takes only what `_describe` gives."""
-    numpy: np.dtype[Any]
-    if depth > MAX_DTYPE_NESTING:
-        raise RecursionError
-    if isinstance(description, list):
-        item, shape = description
-        if not all(type(length) is int for length in shape):
-            raise ValueError("not a shape")
-        numpy = np.dtype((_rebuild(item, depth + 1), tuple(shape)))
-    elif isinstance(description, dict) and description.keys() == _STRUCT_KEYS:
-        formats = [_rebuild(item, depth + 1) for item in description["formats"]]
-        numpy = np.dtype({**description, "formats": formats})  # type: ignore[call-overload]
-    elif description[1:].startswith("ml_dtypes."):
-        numpy = np.dtype(_extension(description.partition(".")[2]))
-        numpy = numpy.newbyteorder(">") if description[0] == ">" else numpy
-    elif is_type_code(description):
-        numpy = np.dtype(description)
-    else:
-        raise ValueError("not a type code")
-    return numpy

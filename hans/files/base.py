@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hans.core.dtypes import stored_name
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.pending_file import is_path
 from hans.files import formats, records
@@ -71,7 +72,9 @@ class Base:
                 self.close()
                 raise ParameterError(f"the base {self.name} is itself a delta: decompress it first")
             for stored in filter(None, map(as_stored, contents.tensors)):
-                namesakes = self._tensors.setdefault(f"{stored.dtype}\0{stored.name}", _Namesakes())
+                namesakes = self._tensors.setdefault(
+                    f"{stored_name(stored.dtype)}\0{stored.name}", _Namesakes()
+                )
                 namesakes.at[place.removesuffix(records.SUFFIX)] = number, stored
         if not self._tensors:
             self.close()
@@ -86,7 +89,7 @@ class Base:
 
     def match(self, block: Tensor, place: str) -> tuple[str, int] | None:
         """The key and the size of the tensor that `block`, from the file at `place`, can be coded against."""
-        name = f"{block.dtype}\0{block.name}"
+        name = f"{stored_name(block.dtype)}\0{block.name}"
         if not (namesakes := self._tensors.get(name)):
             return None
         best = namesakes.nearest(place)

@@ -22,6 +22,10 @@ _KEYS = {"format", "problem", "metadata", "tensors", "sizes", "lengths", "checks
 _MAX_WINDOW = 8 << 20  # the most that the Zstandard format asks every decoder to support
 
 
+class _ForeignDtype(Exception):
+    """A tensor's dtype is one that this NumPy cannot build."""
+
+
 @dataclass
 class Index:
     contents: Contents
@@ -122,28 +126,37 @@ def _pieces(payload: bytes, size: int) -> Iterator[bytes]:
 def _parse(source: Source, fields: Any) -> Index:
     if unknown := _typed(fields, dict).keys() - _KEYS:
         raise records.unknown(source, f"the unknown key {min(unknown)!r:.80} in its index")
-    tensors = [
-        Tensor(
-            name,
-            _parse_dtype(source, dtype),
-            tuple(_typed(shape, list)),
-            offset,
-            None if strides is None else tuple(_typed(strides, list)),
-            None if declared is None else _parse_declared(*declared),
-        )
-        for name, dtype, shape, offset, strides, declared in _typed(fields["tensors"], list)
-    ]
     metadata, problem = _typed(fields["metadata"], dict | None), _typed(fields["problem"], str | None)
+    try:
+        tensors = [_parse_tensor(source, *entry) for entry in _typed(fields["tensors"], list)]
+    except _ForeignDtype as error:  # such as another processor's long double; the file can still be restored
+        tensors, problem = [], str(error)
     for value in (metadata or {}).values():
         _typed(value, str)
     contents = Contents(_typed(fields["format"], str), tensors, [], metadata, problem)
     return Index(contents, *(_typed(fields[key], list) for key in ("sizes", "lengths", "checks")))
 
 
+def _parse_tensor(
+    source: Source, name: Any, dtype: Any, shape: Any, offset: Any, strides: Any, declared: Any
+) -> Tensor:
+    return Tensor(
+        name,
+        _parse_dtype(source, dtype),
+        tuple(_typed(shape, list)),
+        offset,
+        None if strides is None else tuple(_typed(strides, list)),
+        None if declared is None else _parse_declared(*declared),
+    )
+
+
 def _parse_dtype(source: Source, field: Any) -> dtypes.DType:
     if not isinstance(field, str):
         (text,) = _typed(field, list)
-        return dtypes.from_text(_typed(text, str).encode())
+        try:
+            return dtypes.from_text(_typed(text, str).encode())
+        except UnsupportedFormatError as error:
+            raise _ForeignDtype(error) from error
     if field not in dtypes.BY_NAME:
         raise records.unknown(source, f"the unknown dtype {field!r:.80} in its index")
     return dtypes.BY_NAME[field]

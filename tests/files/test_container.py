@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -67,6 +68,16 @@ def test_base_is_matched_by_name_in_any_form(tmp_path, form):
     assert len(delta) < 0.72 * len(packed(as_safetensors(tuned)))
     with hans.safe_open(io.BytesIO(delta), "pt", base=tmp_path / "file") as file:
         assert torch.equal(file.get_slice("embed")[2990:], tuned["embed"][2990:])
+
+
+def test_a_base_note_names_an_unusual_dtype_by_its_text(tmp_path):
+    times = noise(8000).view("M8[s]")
+    np.savez(tmp_path / "base.npz", times=times)
+    np.savez(tmp_path / "later.npz", times=times, other=noise(9))
+    later = (tmp_path / "later.npz").read_bytes()
+    delta = packed(later, base=tmp_path / "base.npz")
+    assert b'base.npz\0"<M8[s]"\0times' in delta
+    assert unpacked(delta, base=tmp_path / "base.npz") == later
 
 
 def test_wrong_missing_or_endangered_base(tmp_path):

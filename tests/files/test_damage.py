@@ -150,8 +150,6 @@ def test_damaged_index_costs_no_data(tmp_path, capsys, monkeypatch):
         *(({"entries": [(kind, *frame_entry(DATA)[1:])]}, f"unknown kind {kind}") for kind in (0, 4, 255)),
         ({"cipher": "none"}, "unknown key 'cipher'"),
         ({"tensors": [["w", "float3", [16], 0, None, None]]}, "unknown dtype 'float3'"),
-        ({"tensors": [["w", ['"<M8[s/0]"'], [2], 0, None, None]]}, "cannot build the stored dtype"),
-        ({"tensors": [["w", ['["<f4",[2]]'], [2], 0, None, None]]}, "cannot build the stored dtype"),
     ],
 )
 def test_what_a_newer_release_might_write_is_named(read, changes, message):
@@ -211,3 +209,11 @@ def test_odd_but_valid_containers_are_read_in_place():
     container = forged.container([frame_entry(piece * count, frame)], tensors=tensors)
     assert restore(container) == piece * count
     assert hans.safe_open(io.BytesIO(container)).get_slice("w")[::3].tobytes() == b"xxxx"
+
+
+@pytest.mark.parametrize("text", ['"<M8[s/0]"', '["<f4",[2]]', '"<f3"'])
+def test_a_dtype_that_numpy_cannot_build_does_not_stop_a_restore(text):
+    data = forged.container([forged.frame_entry(bytes(16))], tensors=[["w", [text], [2], 0, None, None]])
+    assert forged.restore(data) == bytes(16)
+    with pytest.raises(hans.UnsupportedFormatError, match="cannot build the stored dtype"):
+        forged.load(data)

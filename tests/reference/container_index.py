@@ -24,7 +24,8 @@ class Tensor(NamedTuple):
 def read_index(payload, records, original):
     """Returns the index, and its tensors by name."""
     index = json.loads(read_zstd_frame(payload).decode())
-    require(set(index) >= KEYS, "the index has every key")
+    require_known(set(index) <= KEYS, "key", set(index) - KEYS)
+    require(set(index) == KEYS, "the index has every key")
     listed = list(zip(index["sizes"], index["lengths"], index["checks"], strict=True))
     require(listed == [(r.size, r.length, r.content) for r in records], "the index lists the records")
     require(all(isinstance(text, str) for text in (index["metadata"] or {}).values()), "metadata is text")

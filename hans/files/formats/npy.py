@@ -3,7 +3,8 @@
 import ast
 from typing import Any
 
-from hans.core.dtypes import DESCRIBED, from_numpy, is_type_code, to_text
+from hans.core.dtype_text import is_type_code
+from hans.core.dtypes import DESCRIBED, from_numpy, to_text
 from hans.core.lazy_numpy import np
 from hans.core.limits import MAX_DTYPE_NESTING, MAX_DTYPE_TEXT, MAX_NPY_HEADER
 from hans.files.contents import Contents, HeaderTooLong, NotUnderstood, PastLimit, Tensor, TooDeep
