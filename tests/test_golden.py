@@ -3,7 +3,9 @@
 import functools
 import io
 import json
+import math
 
+import numpy as np
 import pytest
 
 import hans
@@ -42,6 +44,10 @@ def test_no_file_is_missing_altered_or_added():
 
 def test_library_reads_frames(simd):
     for golden in catalog.frames():
+        if len(golden.expected.shape) > 32 and np.__version__.startswith("1."):  # no such arrays, but bytes
+            out = bytearray(math.prod(golden.expected.shape) * golden.expected.dtype.itemsize)
+            assert sha256(hans.decompress(golden.frame, out=out)) == golden.expected.sha256
+            continue
         result = hans.decompress(golden.frame, base=golden.base)
         assert Expected.of(result) == golden.expected, golden.name
         assert isinstance(result, bytes) == golden.is_raw_bytes, golden.name
