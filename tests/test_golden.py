@@ -79,6 +79,16 @@ def test_library_reads_container_in_place(name, simd):
                 ]
 
 
+@pytest.mark.parametrize("name", [name for name, entry in MANIFEST["containers"].items() if entry["tensors"]])
+def test_a_plain_model_keeps_the_names_that_deltas_know_it_by(name):
+    entry, original = MANIFEST["containers"][name], io.BytesIO()
+    hans.decompress_file(FOLDER / entry["path"], original, base=base_path(entry))
+    tensors = hans.load_file(io.BytesIO(original.getvalue()))
+    assert {key: sha256(x.tobytes()) for key, x in tensors.items()} == {
+        key: listed["sha256"] for key, listed in entry["tensors"].items()
+    }
+
+
 @each("folders")
 def test_library_restores_folder(name, simd, tmp_path):
     entry = MANIFEST["folders"][name]

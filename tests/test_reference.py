@@ -18,8 +18,9 @@ from tests import reference
 from tests.codec.samples import bell, samples, with_outliers
 from tests.files.helpers import packed, tensor
 from tests.golden import assembly, catalog
+from tests.golden.catalog import as_text
 from tests.golden.dtypes import BY_TEXT, spelling_of
-from tests.golden.torch_values import as_text, parts_of, tagged
+from tests.golden.torch_values import parts_of, tagged
 from tests.helpers import BF16, LEVELS, noise
 from tests.reference.conventions import crc
 

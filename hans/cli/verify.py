@@ -6,7 +6,7 @@ from typing import Any
 
 from hans.cli.convert import base_of, files_of, input_of, total_size
 from hans.cli.display import human, progress_bar, report
-from hans.core.errors import CorruptDataError, UnsupportedFormatError
+from hans.core.errors import CorruptDataError, HansError, UnsupportedFormatError
 from hans.files.batches import Options
 from hans.files.damage import damaged_tensors
 from hans.files.folders import restored_name
@@ -17,10 +17,12 @@ from hans.files.whole_files import open_base
 
 def run(arguments: argparse.Namespace, name: str) -> None:
     source = input_of(name)
-    files = [file for file in files_of(source) if not isinstance(file, Path) or restored_name(file.name)]
+    everything = files_of(source)
+    files = [file for file in everything if not isinstance(file, Path) or restored_name(file.name)]
     if not files:
         raise UnsupportedFormatError(f"{name} holds no compressed files")
-    size, faults = 0, []
+    size, unchecked = 0, len(everything) - len(files)
+    faults: list[HansError] = []
     damaged: list[str] = []
     with (
         open_base(base_of(arguments), arguments.threads) as base,
@@ -34,18 +36,24 @@ def run(arguments: argparse.Namespace, name: str) -> None:
                     )
                 except CorruptDataError as error:
                     names = damaged_tensors(opened, base, arguments.threads)
-                    faults.append(f"{error}; {_finding(names, opened.size is None)}")
+                    faults.append(CorruptDataError(f"{error}; {_finding(names, opened.size is None)}"))
                     damaged += names or []
+                except HansError as error:
+                    if len(files) == 1:
+                        raise
+                    faults.append(error)
     fields: dict[str, Any] = {
         "input": name,
         "intact": not faults,
         "files": len(files),
+        "unchecked_files": unchecked,
         "damaged_tensors": damaged,
     }
     if arguments.json or not faults:
-        report(arguments, fields, f"{name}: intact; {len(files)} compressed file(s) restore to {human(size)}")
+        summary = f"{name}: intact; {len(files)} compressed file(s) restore to {human(size)}"
+        report(arguments, fields, summary + f"; {unchecked} other file(s) have no checksum" * bool(unchecked))
     if faults:
-        raise CorruptDataError("; ".join(faults))
+        raise type(faults[0])("; ".join(map(str, faults)))
 
 
 def _finding(names: list[str] | None, is_pipe: bool) -> str:

@@ -71,7 +71,7 @@ class Base:
                     continue
                 self.close()
                 raise ParameterError(f"the base {self.name} is itself a delta: decompress it first")
-            for stored in filter(None, map(as_stored, contents.tensors)):
+            for stored in filter(None, map(as_stored, filter(formats.is_settled, contents.tensors))):
                 namesakes = self._tensors.setdefault(
                     f"{stored_name(stored.dtype)}\0{stored.name}", _Namesakes()
                 )

@@ -217,3 +217,18 @@ def test_a_dtype_that_numpy_cannot_build_does_not_stop_a_restore(text):
     assert forged.restore(data) == bytes(16)
     with pytest.raises(hans.UnsupportedFormatError, match="cannot build the stored dtype"):
         forged.load(data)
+
+
+def test_verify_goes_through_a_whole_folder_and_counts_what_it_cannot_check(tmp_path, capsys):
+    for name in "abc":
+        hans.save_file({name: weights(5000)}, tmp_path / f"{name}.hans")
+    (tmp_path / "config.json").write_text("{}")
+    assert main(["verify", str(tmp_path)]) == 0
+    assert "1 other file(s) have no checksum" in "".join(capsys.readouterr())
+    for name in "ac":
+        (tmp_path / f"{name}.hans").write_bytes(flipped((tmp_path / f"{name}.hans").read_bytes(), 8 * 3000))
+    (tmp_path / "b.hans").write_bytes(bytes(100))
+    assert main(["verify", "--json", str(tmp_path)]) == 3
+    output, errors = capsys.readouterr()
+    assert json.loads(output)["damaged_tensors"] == ["a", "c"]
+    assert "b.hans is not a file compressed by hans" in errors

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import struct
 import warnings
 import zipfile
 
@@ -13,7 +14,17 @@ import torch
 import zstandard
 
 import hans
-from tests.files.helpers import as_safetensors, assert_same_tensors, contents_of, model, packed, raw, tensor
+from tests.files.helpers import (
+    Pipe,
+    as_safetensors,
+    assert_same_tensors,
+    contents_of,
+    model,
+    packed,
+    raw,
+    tensor,
+    unpacked,
+)
 from tests.helpers import assert_same, noise, weights
 
 
@@ -239,3 +250,40 @@ def test_any_damage_to_a_model_still_round_trips(tmp_path):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 packed(damaged.tobytes())
+
+
+def test_the_names_of_a_pickles_tensors_never_change():
+    """Deltas refer to their base by them."""
+    state = {object_key: {"mean": torch.ones(2)} for object_key in (1.5, 2.5, 3.5)}
+    value = {"state": state, "pair": (torch.ones(1), [7, torch.ones(1)]), 3: torch.nn.Linear(2, 2)}
+    expected = ["3.bias", "3.weight", "pair.0", "pair.1.1", "state.mean", "state.mean#2", "state.mean#3"]
+    assert sorted(load(torch_saved(value))) == expected
+
+
+def test_a_large_table_that_every_module_shares_is_no_obstacle():
+    labels = {number: f"label {number}" for number in range(20_000)}
+    layers = [{"labels": labels, "weight": torch.ones(2)} for _ in range(100)]
+    assert len(load(torch_saved(layers))) == 100
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_tensors_that_have_no_name_are_not_passed_over():
+    parameter = torch.nn.Parameter(torch.ones(2))
+    parameter.scale = torch.ones(3)
+    torch.jit.save(torch.jit.freeze(torch.jit.script(torch.nn.Linear(4, 4).eval())), frozen := io.BytesIO())
+    for file in (torch_saved({"weight": parameter}), frozen.getvalue()):
+        with pytest.raises(hans.UnsupportedFormatError, match=r"only torch can rebuild|TorchScript"):
+            load(file)
+
+
+def test_a_newer_gguf_type_is_no_base_and_has_no_size_in_a_pipe(tmp_path):
+    header = b"GGUF" + struct.pack("<IQQQ1sIQIQ", 3, 1, 0, 1, b"w", 1, 999, 200, 0)
+    data = header.ljust(64, b"\0") + noise(2304).tobytes()
+    assert hans.load_file(io.BytesIO(packed(data)))["w"].tobytes() == data[64:]
+    hans.compress_file(Pipe(data), piped := io.BytesIO())
+    assert unpacked(piped.getvalue()) == data
+    with pytest.raises(hans.UnsupportedFormatError, match="a pipe does not tell"):
+        hans.load_file(io.BytesIO(piped.getvalue()))
+    (tmp_path / "base").write_bytes(data)
+    with pytest.raises(hans.MismatchError, match="holds no tensors"):
+        packed(data, base=tmp_path / "base")

@@ -31,3 +31,7 @@ def test_arrays(tmp_path, monkeypatch):
     pytest.importorskip("zarr", "3.1", reason="zarr 3 needs Python 3.11")
     names = run_page("arrays.md", tmp_path, monkeypatch)
     assert len(names["chunk"]) < 0.85 * names["x"].nbytes
+
+
+def test_operators(tmp_path, monkeypatch):
+    assert "ops" in run_page("operators.md", tmp_path, monkeypatch)

@@ -4,8 +4,9 @@ import struct
 import zipfile
 import zlib
 
+from hans.core.dtypes import SAFETENSORS_NAMES
 from hans.core.errors import ParameterError
-from hans.files.contents import Contents, NotUnderstood, PastLimit, Truncated
+from hans.files.contents import Contents, NotUnderstood, PastLimit, Tensor, Truncated
 from hans.files.formats import gguf, npy, pytorch, safetensors, zip_archive
 from hans.files.sources import Source
 
@@ -39,6 +40,11 @@ _MALFORMED = (
 def detect(source: Source) -> str | None:
     start = source.read(0, 64)
     return next((name for name, reader in _READERS.items() if reader.matches(start)), None)
+
+
+def is_settled(tensor: Tensor) -> bool:
+    """Whether its type is known. A later release may give any other tensor a new dtype or size."""
+    return not tensor.declared or tensor.declared[0] in SAFETENSORS_NAMES or tensor.declared[0] in gguf.LABELS
 
 
 def read_contents(source: Source) -> Contents:

@@ -56,7 +56,10 @@ _QUANTISED_TYPES = {
     34: ("TQ1_0", 256, 54),
     35: ("TQ2_0", 256, 66),
     39: ("MXFP4", 32, 17),
+    40: ("NVFP4", 64, 36),
+    41: ("Q1_0", 128, 18),
 }
+LABELS = {label for label, _, _ in _QUANTISED_TYPES.values()}
 
 
 class _Reader(HeaderReader):
@@ -137,7 +140,7 @@ def read(source: Source) -> Contents:
     data_start = reader.position + -reader.position % alignment
     offsets = sorted({entry[3] for entry in entries})
     following = dict(zip(offsets, [*offsets[1:], (source.size or 0) - data_start], strict=False))
-    tensors = []
+    tensors, problem = [], None
     for name, shape, kind, offset in entries:
         if kind in _PLAIN_TYPES:
             dtype = BY_NAME[_PLAIN_TYPES[kind]]
@@ -149,5 +152,9 @@ def read(source: Source) -> Contents:
         if kind in _QUANTISED_TYPES:
             label, values, size = _QUANTISED_TYPES[kind]
             stored = (*shape[:-1], math.prod(shape[-1:]) // values * size)
+        elif source.size is None and offset == offsets[-1]:
+            problem = (
+                f"tensor {name!r} has a newer type, whose size a pipe does not tell: pass the file itself"
+            )
         tensors.append(Tensor(name, UINT8, stored, data_start + offset, declared=(label, shape)))
-    return Contents("GGUF", tensors, list(tensors))
+    return Contents("GGUF", tensors, list(tensors), problem=problem)

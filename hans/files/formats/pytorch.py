@@ -1,5 +1,6 @@
 """What torch.save writes: a pickle of views onto storages, in a zip archive or in the older plain layout."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -84,20 +85,27 @@ def _contents(
     placed = {key: replace(storage, offset=offsets[key]) for key, storage in storages.items()}
     blocks, problem = dict(placed), None
     tensors: dict[str, Tensor] = {}
+    namesakes: Counter[str] = Counter()
+    unreached = set(placed)
     try:
         found = list(_find_tensors(pickle))
     except PastLimit as error:  # the storages are known, and still compress well
         found, problem = [], str(error)
     for name, maker, arguments in found:
+        path = name
         while name in tensors:
-            name += f"#{len(tensors)}"
+            namesakes[path] += 1
+            name = f"{path}#{namesakes[path] + 1}"
         tensor = _view(name, maker, arguments, placed)
         if tensor is None:
             problem = problem or f"only torch can rebuild tensor {name!r}"
             continue
         tensors[name], key = tensor, arguments[0].identity[2]
+        unreached.discard(key)
         if blocks[key] is placed[key]:
             blocks[key] = _read_as(placed[key], tensor)
+    if unreached:
+        problem = problem or f"storage {min(unreached)!r} belongs to something that only torch can rebuild"
     contents = Contents("PyTorch", list(tensors.values()), list(blocks.values()), problem=problem)
     for group in (contents.tensors, contents.blocks) if is_big_endian else ():
         group[:] = (replace(tensor, dtype=big_endian(tensor.dtype)) for tensor in group)
@@ -138,8 +146,10 @@ def _find_tensors(pickle: Pickle) -> Iterator[tuple[str, str, Any]]:
     """Each tensor's dotted path, the function that would make it, and that function's arguments.
 
     What is shared is found under each of its paths, as state_dict() finds it; a cycle is not followed.
+    Deltas refer to a base's tensors by these names, so the format fixes them.
     """
     pending: list[tuple[str, Any, tuple[int, ...]]] = [("", pickle.value, ())]
+    branches: dict[int, list[tuple[Any, Any]]] = {}
     visits = tensors = name_bytes = 0
     while pending:
         path, value, ancestors = pending.pop()
@@ -151,9 +161,9 @@ def _find_tensors(pickle: Pickle) -> Iterator[tuple[str, str, Any]]:
             continue
         if not isinstance(value, Node | tuple) or id(value) in ancestors:
             continue
-        children = list(enumerate(value)) if isinstance(value, tuple) else value.items
-        if isinstance(value, Node):
-            children = [*children, (None, value.state), (None, value.arguments)]
+        if id(value) not in branches:  # a shared table of labels is looked through once
+            branches[id(value)] = _branches(value)
+        children = branches[id(value)]
         visits += len(children)
         if visits > 4 * pickle.opcodes + _SPARE_VISITS:
             raise PastLimit("its objects are shared along too many paths")
@@ -161,11 +171,19 @@ def _find_tensors(pickle: Pickle) -> Iterator[tuple[str, str, Any]]:
             raise TooDeep
         ancestors = (*ancestors, id(value))
         for key, child in reversed(children):
-            if child and isinstance(child, Node | tuple):
-                name = _extended(path, key)
-                if (name_bytes := name_bytes + len(name)) > MAX_HEADER:
-                    raise PastLimit(f"its names take more than {MAX_HEADER} characters")
-                pending.append((name, child, ancestors))
+            name = _extended(path, key)
+            if (name_bytes := name_bytes + len(name)) > MAX_HEADER:
+                raise PastLimit(f"its names take more than {MAX_HEADER} characters")
+            pending.append((name, child, ancestors))
+
+
+def _branches(value: Node | tuple[Any, ...]) -> list[tuple[Any, Any]]:
+    """The parts that could hold a tensor, with their keys."""
+    if isinstance(value, tuple):
+        children: list[tuple[Any, Any]] = list(enumerate(value))
+    else:
+        children = [*value.items, (None, value.state), (None, value.arguments)]
+    return [(key, child) for key, child in children if child and isinstance(child, Node | tuple)]
 
 
 def _extended(path: str, key: Any) -> str:

@@ -51,9 +51,11 @@ def read(source: Source) -> Contents:
         root = pickle.removesuffix("data.pkl")
         storages = {name.removeprefix(root + "data/"): start for name, start in stored.items()}
         order = stored.get(root + "byteorder")
-        return pytorch.read_archived(
-            source, stored[pickle], storages, bool(order and source.read(order, 3) == b"big")
-        )
+        is_big_endian = bool(order and source.read(order, 3) == b"big")
+        contents = pytorch.read_archived(source, stored[pickle], storages, is_big_endian)
+        if any(member.filename.startswith(root + "constants/") for member in members):
+            contents.problem = contents.problem or "it is TorchScript, with constants that have no names"
+        return contents
     return _read_arrays(source, stored, problem)
 
 
