@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from hans.cuda.driver import Device, device_count
 from hans.cuda.frameworks import CuPy, Torch
 from hans.cuda.gpu import Gpu
-from hans.cuda.self_test import self_test
 
 _lock = threading.Lock()
 _tested: dict[int, Device] = {}
@@ -20,6 +19,8 @@ def open_gpu(device: str, framework: str) -> AbstractContextManager[Gpu]:
     if index not in _tested:
         with _lock:
             if index not in _tested:
+                from hans.cuda.self_test import self_test  # on demand: the CPU's readers import this module
+
                 candidate = Device(index)
                 with Gpu(candidate, arrays).scope() as gpu:
                     self_test(gpu)
