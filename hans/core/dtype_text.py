@@ -10,6 +10,8 @@ from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.lazy_numpy import np
 from hans.core.limits import MAX_DTYPE_NESTING, MAX_DTYPE_TEXT
 
+MALFORMED = (TypeError, ValueError, KeyError, AttributeError, OverflowError, SyntaxError)
+
 _TYPE_CODE = re.compile(r"[<>|=]?[A-Za-z?][0-9]{0,10}(\[[0-9]{0,10}[A-Za-z]{1,2}\])?")
 _TOO_DEEP = f"the dtype is nested more than {MAX_DTYPE_NESTING} deep"
 _STRUCT_KEYS = {"names", "formats", "offsets", "titles", "itemsize"}
@@ -31,6 +33,7 @@ def write(numpy: np.dtype[Any]) -> bytes:
 
 
 def read(text: bytes) -> np.dtype[Any]:
+    """Raises one of MALFORMED for a text that is within the limits, and is no dtype."""
     if len(text) > MAX_DTYPE_TEXT:
         raise UnsupportedFormatError(f"the stored dtype takes more than {MAX_DTYPE_TEXT} bytes to describe")
     try:
@@ -39,8 +42,6 @@ def read(text: bytes) -> np.dtype[Any]:
             raise ValueError("only a field can be an array")
     except RecursionError:
         raise UnsupportedFormatError(_TOO_DEEP) from None
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError, SyntaxError) as error:
-        raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
     return numpy
 
 

@@ -155,7 +155,7 @@ def to_text(dtype: DType) -> bytes:
 def from_text(text: bytes) -> DType:
     try:
         return from_numpy(dtype_text.read(text))
-    except (TypeError, ValueError, OverflowError) as error:
+    except dtype_text.MALFORMED as error:
         raise UnsupportedFormatError(f"this NumPy cannot build the stored dtype {text[:80]!r}") from error
 
 
