@@ -3,7 +3,7 @@
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from hans.codec._buffers cimport MAX_SEGMENT, Arena, Writer, ceil_div, emit, reserve, store_word
+from hans.codec._buffers cimport MAX_SEGMENT, Arena, Writer, emit, reserve, store_word
 from hans.codec._checksum cimport crc32c
 from hans.codec._fields cimport split_top
 from hans.codec._histogram cimport Histogram, count_all
@@ -17,6 +17,7 @@ from hans.core.view cimport TensorView
 
 from hans.codec._operator_header import MAX_HEADER, header_size, make_header, probe_host
 from hans.codec._pdf import pdf_from_counts
+from hans.codec._slots import whole_elements
 
 cdef enum:
     WORKSPACE = 5 * MAX_SEGMENT  # for each thread
@@ -138,17 +139,14 @@ def run_hans_encode(
     run_parallel(encode_task, &job, job.dealer.segments, threads, &outcome)
 
     cdef size_t fixed_used = job.dealer.fixed_used, var_used = job.dealer.var_used
+    cdef size_t fixed_end = whole_elements(fixed_used, job.width), var_end = whole_elements(var_used, job.width)
     write_placed(&job, &job.dealer.directory, directory.data, directory.size)
     if flags & RESHUFF:
-        write_zeros(job.fixed, fixed_used, min(whole(fixed_used, job.width), <size_t>fixed.nbytes))
-    write_zeros(job.var, var_used, min(whole(var_used, job.width), <size_t>var.nbytes))
+        write_zeros(job.fixed, fixed_used, min(fixed_end, <size_t>fixed.nbytes))
+    write_zeros(job.var, var_used, min(var_end, <size_t>var.nbytes))
     cdef bytes header = make_header(
         source, flags, fixed.nbytes, fixed_used, var_used, probe_host(mantissa, mantissa.nbytes),
         probe_host(var, var_used), (<const char*>directory.data)[:directory.size]
     )
     write_bytes(job.fixed, 0, len(header), header)
-    return whole(fixed_used, job.width), whole(var_used, job.width)
-
-
-cdef inline size_t whole(size_t size, size_t itemsize) noexcept:
-    return ceil_div(size, itemsize) * itemsize
+    return fixed_end, var_end

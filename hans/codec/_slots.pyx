@@ -23,6 +23,11 @@ def layout_flags(bint reshuff, bint fitted):
     return RESHUFF * reshuff | FITTED * fitted
 
 
+def whole_elements(size_t size, size_t itemsize):
+    """The bytes used of a buffer, rounded up, as it has the tensor's dtype."""
+    return ceil_div(size, itemsize) * itemsize
+
+
 def segment_values(size_t n, int itemsize):
     return new_dealer(n, itemsize, 0, 0, 0).segment_values
 

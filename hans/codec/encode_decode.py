@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hans.codec._operator_header import MAX_HEADER, Header, probe_host
+from hans.codec._slots import whole_elements
 from hans.codec.offload import Destination, map_if_path
 from hans.codec.operator_calls import (
     check_flag,
@@ -164,7 +165,7 @@ def bytes_used(fixed: Any) -> tuple[int, int]:
     else:
         with open_gpu(device, framework_of(fixed)) as gpu:
             header = Header(gpu.read(gpu.view(fixed, "fixed"), 0, MAX_HEADER))
-    fixed_used, var_used = (used + -used % header.dtype.itemsize for used in header.used)
+    fixed_used, var_used = (whole_elements(used, header.dtype.itemsize) for used in header.used)
     return fixed_used, var_used
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hans.codec._operator_header import MAX_HEADER, header_size, make_header
-from hans.codec._slots import layout_flags, place_all
+from hans.codec._slots import layout_flags, place_all, whole_elements
 from hans.codec.operator_calls import fitted_capacity, mantissa_size
 from hans.core.view import TensorView
 from hans.cuda.gpu import Array, Gpu
@@ -45,10 +45,10 @@ def place(
     )
     places = np.frombuffer(placed, PLACE)
     bodies, escapes = bodies.after(gpu.upload(directory), len(directory)), escapes.after(0, 0)
-    fixed_size = max(fixed_used + -fixed_used % width, MAX_HEADER) if flags else capacity
+    fixed_size = max(whole_elements(fixed_used, width), MAX_HEADER) if flags else capacity
     with (
         outputs.writing("fixed", fixed_size) as (fixed, fixed_end),
-        outputs.writing("var", var_used + -var_used % width) as (var, var_end),
+        outputs.writing("var", whole_elements(var_used, width)) as (var, var_end),
     ):
         runs = _runs(places, fixed, var, bodies, 0) + _runs(places, fixed, var, escapes, bodies.sizes)
         gpu.copy_runs(*np.concatenate(runs, 1))
