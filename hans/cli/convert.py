@@ -2,23 +2,24 @@
 
 import argparse
 import os
-import re
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+from hans.cli.bases import open_base_of
 from hans.cli.display import human, progress_bar, report, share
+from hans.cli.hub import download, is_hub_id
 from hans.codec.round_trip import is_thorough
-from hans.core.errors import HansError, ParameterError
+from hans.core.errors import ParameterError
 from hans.core.pending_file import is_path
 from hans.files.batches import Options
-from hans.files.folders import WEIGHT_SUFFIXES, restored_name
+from hans.files.converting import convert
+from hans.files.folders import restored_name
 from hans.files.records import SUFFIX
 from hans.files.sources import name_of
 from hans.files.transfer import Action, Settings
 from hans.files.walk import walk
-from hans.files.whole_files import convert, open_base
 
 
 def input_of(name: str) -> Any:
@@ -35,22 +36,16 @@ def total_size(files: list[Any]) -> int | None:
     return sum(map(os.path.getsize, files)) if all(is_path(f) and os.path.isfile(f) for f in files) else None
 
 
-def base_of(arguments: argparse.Namespace) -> str | None:
-    base: str | None = arguments.base
-    return _download(base) if base and _is_hub_id(base) else base
-
-
 def run(arguments: argparse.Namespace, name: str) -> None:
     is_compress = arguments.command == "compress"
-    is_hub_model = is_compress and _is_hub_id(name)
+    is_hub_model = is_compress and is_hub_id(name)
     if is_hub_model and arguments.rm:
         raise ParameterError(f"{name} is no local file, so --rm cannot remove it")
     target = _target(arguments, name.rpartition("/")[2] if is_hub_model else name)
-    source = _download(name) if is_hub_model else input_of(name)
-    base = base_of(arguments)
+    source = download(arguments, name) if is_hub_model else input_of(name)
     start = time.perf_counter()
     with (
-        open_base(base, arguments.threads) as opened,
+        open_base_of(arguments, source) as opened,
         progress_bar(arguments, name, total_size(files_of(source))) as progress,
     ):
         settings = Settings(
@@ -96,23 +91,3 @@ def _target(arguments: argparse.Namespace, name: str) -> Any:
         os.stat(name)  # that it is missing would be the better message
         raise ParameterError(f"{name} does not end in {SUFFIX}: name the result with -o")
     return str(path.with_name(restored))
-
-
-def _is_hub_id(name: str) -> bool:
-    """Only owner/name, with neither on disk, so that a mistyped path is not sent to the Hub."""
-    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith(WEIGHT_SUFFIXES)
-    return bool(has_form) and not os.path.lexists(name.partition("/")[0])
-
-
-def _download(model: str) -> str:
-    try:
-        from huggingface_hub import snapshot_download
-    except ImportError:
-        raise ParameterError(
-            f"{model} is no file, and fetching it from the Hub needs huggingface_hub"
-        ) from None
-    try:
-        return str(snapshot_download(model))
-    except Exception as error:  # the library's errors have no common base
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise HansError(f"{model} is no file, and could not be fetched from the Hub: {cause}") from error

@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from hans.cli.convert import base_of, files_of, input_of, total_size
+from hans.cli.bases import open_base_of
+from hans.cli.convert import files_of, input_of, total_size
 from hans.cli.display import human, progress_bar, report
 from hans.core.errors import CorruptDataError, HansError, UnsupportedFormatError
 from hans.files.batches import Options
@@ -12,7 +13,6 @@ from hans.files.damage import damaged_tensors
 from hans.files.folders import restored_name
 from hans.files.sources import open_source
 from hans.files.unpacking import unpack
-from hans.files.whole_files import open_base
 
 
 def run(arguments: argparse.Namespace, name: str) -> None:
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     faults: list[HansError] = []
     damaged: list[str] = []
     with (
-        open_base(base_of(arguments), arguments.threads) as base,
+        open_base_of(arguments, source) as base,
         progress_bar(arguments, name, total_size(files)) as progress,
     ):
         for file in files:

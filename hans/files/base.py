@@ -3,6 +3,8 @@
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from hans.core.dtypes import stored_name
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.pending_file import is_path
+from hans.core.pool import thread_count
 from hans.files import formats, records
 from hans.files.container import Container
 from hans.files.contents import Contents, Tensor, as_stored
@@ -142,6 +145,20 @@ class Base:
         if container := self._containers.get(number):
             container.file, self._open[number] = self._open[number], container
         return self._open[number]
+
+
+@contextmanager
+def open_base(location: Any, threads: int | None) -> Iterator[Base | None]:
+    thread_count(threads, 1)
+    if isinstance(location, Base):  # opened once, for many files
+        yield location
+        return
+    base = None if location is None else Base(location, threads)
+    try:
+        yield base
+    finally:
+        if base:
+            base.close()
 
 
 def _identity(path: Any) -> tuple[int, int]:

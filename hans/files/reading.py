@@ -12,7 +12,7 @@ from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormat
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
 from hans.cuda.opening import open_gpu
-from hans.files.base import open_model
+from hans.files.base import open_base, open_model
 from hans.files.container import Container, missing_base
 from hans.files.contents import Tensor, row_major
 from hans.files.formats import detect
@@ -20,7 +20,6 @@ from hans.files.formats.safetensors import LABELS
 from hans.files.gpu_reading import read_to_gpu
 from hans.files.slicing import gather, select
 from hans.files.sources import PathOrFile, open_source
-from hans.files.whole_files import open_base
 
 
 class UnknownTensorError(ParameterError, KeyError):

@@ -13,13 +13,13 @@ from hans.core.dtypes import little_endian
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER, MAX_TENSORS
 from hans.core.view import TensorView, view_of
+from hans.files.base import open_base
 from hans.files.batches import Options
 from hans.files.formats.safetensors import LABELS
 from hans.files.outputs import open_output
 from hans.files.packing import pack
 from hans.files.sources import PathOrFile, Source, name_of
 from hans.files.transfer import Action, Settings, Transfer
-from hans.files.whole_files import open_base
 
 
 class _JoinedViews(Source):

@@ -1,17 +1,15 @@
 """One file to one file: compressed, restored or copied, and the check that this was done."""
 
 import enum
-import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from hans.core.errors import HansError, ParameterError
-from hans.core.pending_file import is_path
+from hans.core.errors import HansError
 from hans.core.results import check_output_size
 from hans.files.base import Base
 from hans.files.batches import Options
 from hans.files.container import new_buffer
+from hans.files.guards import check_safe
 from hans.files.outputs import Output, open_output
 from hans.files.packing import pack
 from hans.files.pieces import same_bytes
@@ -47,17 +45,7 @@ class Transfer:
     place: str = ""
 
     def check_safe(self, settings: Settings) -> None:
-        is_local = self.action is Action.COMPRESS and is_path(self.source)
-        if is_local and settings.base and settings.base.depends_on(Path(self.source)):
-            raise ParameterError(
-                f"{self.source} is part of the base, and a delta against itself would hold nothing"
-            )
-        if not is_path(self.target) or not os.path.exists(self.target):
-            return
-        if is_path(self.source) and os.path.samefile(self.source, self.target):
-            raise ParameterError(f"{self.target} is the source itself")
-        if settings.base and settings.base.holds(Path(self.target)):
-            raise ParameterError(f"{self.target} is part of the base, which the result would need")
+        check_safe(self.source, self.target, settings.base, self.action is Action.COMPRESS)
 
     def run(self, settings: Settings) -> None:
         with (

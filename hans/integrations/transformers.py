@@ -14,7 +14,7 @@ from hans.core.results import check_output_size
 from hans.files.reading import load_file
 from hans.files.records import SUFFIX
 from hans.files.sources import PathLike
-from hans.files.whole_files import open_base
+from hans.files.base import open_base
 
 __all__ = ["from_pretrained"]
 
