@@ -8,6 +8,7 @@ returns a status, these raise `hans.ParameterError` with that status as its `cod
 
 from typing import Any
 
+from hans.codec.argument_order import check_flag_places, check_pdf_place, wrong_order
 from hans.codec.operator_calls import HANS_DECODE, HANS_ENCODE, prepare_decode, prepare_encode, view_buffers
 from hans.core.errors import missing
 from hans.core.executor import Executor, phase_two
@@ -25,6 +26,8 @@ __all__ = [
     "smooth_l1_loss_get_workspace_size",
 ]
 
+_PHASE_ORDER = "phase one returns (size, executor), and phase two takes (workspace, size, executor, stream)"
+
 
 def hans_encode_get_workspace_size(
     input_tensor: Any,
@@ -38,6 +41,11 @@ def hans_encode_get_workspace_size(
     threads: int | None = None,
 ) -> tuple[int, Executor]:
     """Phase one of HansEncode. See `hans.encode`."""
+    order = "HansEncode takes (input_tensor, pdf_ref, statistic, reshuff, mantissa_out, fixed_out, var_out)"
+    flags = {"statistic": statistic, "reshuff": reshuff}
+    outputs = {"mantissa_out": mantissa_out, "fixed_out": fixed_out, "var_out": var_out}
+    check_pdf_place({"input_tensor": input_tensor, **flags, **outputs}, order)
+    check_flag_places(flags, order)
     return prepare_encode(
         input_tensor, pdf_ref, statistic, reshuff, mantissa_out, fixed_out, var_out, threads=threads
     ).phase_one()
@@ -47,7 +55,7 @@ def hans_encode(
     workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None
 ) -> None:
     """Phase two of HansEncode."""
-    phase_two(HANS_ENCODE, workspace, workspace_size, executor, stream)
+    _phase_two(HANS_ENCODE, workspace, workspace_size, executor, stream)
 
 
 def hans_decode_get_workspace_size(
@@ -61,6 +69,9 @@ def hans_decode_get_workspace_size(
     threads: int | None = None,
 ) -> tuple[int, Executor]:
     """Phase one of HansDecode. It reads no data, so the encoder may still be queued. See `hans.decode`."""
+    order = "HansDecode takes (mantissa, fixed, var, pdf, reshuff, out)"
+    check_pdf_place({"mantissa": mantissa, "fixed": fixed, "var": var, "out": out}, order)
+    check_flag_places({"reshuff": reshuff}, order)
     return prepare_decode(view_buffers(mantissa, fixed, var), pdf, reshuff, out, threads=threads).phase_one()
 
 
@@ -68,7 +79,7 @@ def hans_decode(
     workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None = None
 ) -> None:
     """Phase two of HansDecode."""
-    phase_two(HANS_DECODE, workspace, workspace_size, executor, stream)
+    _phase_two(HANS_DECODE, workspace, workspace_size, executor, stream)
 
 
 # The companion operators are imported on demand, to keep them out of `import hans`.
@@ -91,7 +102,7 @@ def repeat_interleave_grad(
     """Phase two of RepeatInterleaveGrad."""
     from hans.ops._repeat_interleave_grad import REPEAT_INTERLEAVE_GRAD
 
-    phase_two(REPEAT_INTERLEAVE_GRAD, workspace, workspace_size, executor, stream)
+    _phase_two(REPEAT_INTERLEAVE_GRAD, workspace, workspace_size, executor, stream)
 
 
 def smooth_l1_loss_get_workspace_size(
@@ -112,4 +123,15 @@ def smooth_l1_loss(
     """Phase two of SmoothL1Loss."""
     from hans.ops._smooth_l1_loss import SMOOTH_L1_LOSS
 
-    phase_two(SMOOTH_L1_LOSS, workspace, workspace_size, executor, stream)
+    _phase_two(SMOOTH_L1_LOSS, workspace, workspace_size, executor, stream)
+
+
+def _phase_two(
+    operator: str, workspace: Any, workspace_size: int, executor: Executor, stream: Stream | None
+) -> None:
+    for name, value in {"workspace": workspace, "workspace_size": workspace_size, "stream": stream}.items():
+        if isinstance(value, Executor):
+            raise wrong_order(f"the executor was given as {name}", _PHASE_ORDER)
+    if isinstance(workspace, int) and not isinstance(workspace_size, int):
+        raise wrong_order("the size was given as workspace", _PHASE_ORDER)
+    phase_two(operator, workspace, workspace_size, executor, stream)

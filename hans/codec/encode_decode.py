@@ -9,6 +9,7 @@ import numpy as np
 
 from hans.codec._operator_header import MAX_HEADER, Header, probe_host
 from hans.codec._slots import whole_elements
+from hans.codec.argument_order import DECODE_ORDER, check_flag_places, check_pdf_place, naming_swaps
 from hans.codec.offload import Destination, map_if_path
 from hans.codec.operator_calls import (
     check_flag,
@@ -55,6 +56,9 @@ def encode(
     A tensor on a GPU is coded there, into the same bytes. Its buffers may be in device or in host memory.
     """
     pdf_out, *targets = _check_out(out)
+    order = "encode takes (x, statistic, reshuff, pdf=pdf, out=(pdf, mantissa, fixed, var))"
+    check_pdf_place({"x": x, **name_buffers(*targets)}, order)
+    check_flag_places({"statistic": statistic, "reshuff": reshuff}, order)
     statistic = pdf is None if statistic is None else check_flag(statistic, "statistic")
     pdf_copy = None if pdf is None or pdf_out is pdf else pdf_out
     pdf = pdf_out if pdf is None else pdf
@@ -135,6 +139,8 @@ def decode(
     `out` or `device` says otherwise.
     """
     given = name_buffers(map_if_path(mantissa), map_if_path(fixed), map_if_path(var))
+    check_pdf_place({**given, "out": out}, DECODE_ORDER)
+    check_flag_places({"reshuff": reshuff}, "decode takes (mantissa, fixed, var, pdf, reshuff, out=out)")
     if framework is None:
         framework = "pt" if any(map(is_torch, given.values())) else "np"
     framework, place = check_framework(framework), result_device(device, out)
@@ -144,11 +150,14 @@ def decode(
         allocates = out is None and place != "cpu"
         with open_gpu(worker, framework if allocates else framework_of(owners[0])) as gpu:
             allocate = gpu.empty if allocates else partial(empty, framework=framework)
-            return decode_on_gpu(gpu, given, pdf, reshuff, out, max_output_size, allocate)
+            buffers = {name: gpu.view(buffer, name) for name, buffer in given.items()}
+            with naming_swaps(buffers, gpu.read):
+                return decode_on_gpu(gpu, buffers, pdf, reshuff, out, max_output_size, allocate)
     buffers = view_buffers(**given)
-    header = Header(buffers["fixed"].read(0, MAX_HEADER))
-    check_output_size(header.nbytes, max_output_size)
-    header.check_buffers(buffers["mantissa"], buffers["fixed"], buffers["var"], probe_host)
+    with naming_swaps(buffers):
+        header = Header(buffers["fixed"].read(0, MAX_HEADER))
+        check_output_size(header.nbytes, max_output_size)
+        header.check_buffers(buffers["mantissa"], buffers["fixed"], buffers["var"], probe_host)
     if out is None:
         out = empty(header.shape, header.dtype, framework)
         view_of(out, "out").advise_huge_pages()

@@ -7,6 +7,7 @@ import numpy as np
 from hans.codec import _hans_decode, _hans_encode
 from hans.codec._operator_header import MAX_HEADER, Header, probe_host
 from hans.codec._slots import DTYPES, ELEMENT_MULTIPLE, MIN_ELEMENTS, layout_flags, segment_count
+from hans.codec.argument_order import PDF_SHAPES, naming_swaps
 from hans.core.dtypes import INT32, UINT8
 from hans.core.errors import ParameterError, missing
 from hans.core.executor import Call
@@ -14,7 +15,6 @@ from hans.core.pool import thread_count
 from hans.core.view import TensorView, view_of, writable_view_of
 
 HANS_ENCODE, HANS_DECODE = "HansEncode", "HansDecode"
-PDF_SHAPES = ((1, 256), (256,))
 
 
 def encode_bound(n: int) -> int:
@@ -65,9 +65,11 @@ def check_layout(buffers: dict[str, TensorView], tensor: TensorView) -> None:
         if buffer.dtype != tensor.dtype and buffer.dtype is not UINT8:
             raise ParameterError(f"{name} must have the tensor's dtype, {tensor.dtype}, not {buffer.dtype}")
     if "mantissa" in buffers and buffers["mantissa"].nbytes != mantissa_size(tensor):
-        raise ParameterError(
-            f"mantissa must have exactly {mantissa_size(tensor)} bytes, not {buffers['mantissa'].nbytes}"
-        )
+        size = mantissa_size(tensor)
+        message = f"mantissa must have exactly {size} bytes, not {buffers['mantissa'].nbytes}"
+        if fitting := [name for name, buffer in buffers.items() if buffer.nbytes == size]:
+            message += f"; {fitting[0]} has, so check the order, which is mantissa, fixed, var"
+        raise ParameterError(message)
 
 
 def check_outputs(outputs: dict[str, TensorView], source: TensorView) -> None:
@@ -154,8 +156,9 @@ def prepare_decode(
 
     def kernel(workspace: TensorView) -> None:
         # Read only now: on a stream, the encoder may not have run when phase one does.
-        header = Header(fixed.read(0, MAX_HEADER))
-        header.check_buffers(mantissa, fixed, var, probe_host)
+        with naming_swaps(buffers):
+            header = Header(fixed.read(0, MAX_HEADER))
+            header.check_buffers(mantissa, fixed, var, probe_host)
         check_header(header, target, reshuff)
         _hans_decode.run_hans_decode(header, mantissa, fixed, var, target, workspace, seats)
 
