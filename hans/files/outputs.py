@@ -2,7 +2,6 @@
 
 import io
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -36,11 +35,8 @@ def open_output(target: Any, overwrite: bool, like: Source | None = None) -> Ite
     else:
         if not overwrite:
             refuse_existing(Path(target))
-        with PendingFile(Path(target)) as pending:
-            status = like.status if isinstance(like, FileSource) else None
-            if status:
-                with suppress(OSError):  # some file systems have no permissions
-                    os.fchmod(pending.file.fileno(), stat.S_IMODE(status.st_mode) & 0o777)
+        status = like.status if isinstance(like, FileSource) else None
+        with PendingFile(Path(target), status.st_mode & 0o777 if status else None) as pending:
             write = partial(_write_fully, pending.file, name_of(target), flush=True)
             yield Output(write, FileSource(pending.file, name_of(target), owned=False))
             if status:
