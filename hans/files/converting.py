@@ -7,7 +7,7 @@ from typing import Any
 from hans.core.errors import HansError, ParameterError, missing
 from hans.core.pending_file import is_path
 from hans.files.base import Base
-from hans.files.folders import remove_tree, transfer_folder
+from hans.files.folders.writing import remove_tree, transfer_folder
 from hans.files.outputs import is_device
 from hans.files.transfer import Action, Settings, Transfer
 from hans.files.walk import walk

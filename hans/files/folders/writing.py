@@ -8,21 +8,11 @@ from pathlib import Path
 from hans.core.errors import ParameterError
 from hans.core.pending_file import PARTIAL_SUFFIX, sync_folder
 from hans.files import formats
+from hans.files.folders.names import WEIGHT_SUFFIXES, restored_name
 from hans.files.records import SUFFIX
 from hans.files.sources import open_source
 from hans.files.transfer import Action, Settings, Transfer
 from hans.files.walk import Tree, walk
-
-# Weights, even where hans cannot find the tensors. Its own suffix is here so that restoring is unambiguous.
-WEIGHT_SUFFIXES = (
-    *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".npy", ".npz", ".distcp"),
-    *(".onnx", ".onnx_data", ".onnx.data", ".h5", ".msgpack", ".ot", ".tflite", ".pb", SUFFIX),
-)
-
-
-def restored_name(name: str) -> str | None:
-    stem = name.removesuffix(SUFFIX)
-    return None if stem in (name, "", ".", "..") else stem
 
 
 def transfer_folder(

@@ -1,0 +1,119 @@
+"""Finds single members of a folder, and checks them against its manifest without reading them through."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from hans.codec._checksum import checksum
+from hans.core.errors import CorruptDataError
+from hans.files import records
+from hans.files.folders.manifest import Kind, Manifest, Member, read_manifest
+from hans.files.folders.names import MANIFEST, UNFINISHED, find_entry, folded, is_litter, restored_name
+from hans.files.sources import open_source
+
+
+def fingerprint(file: Path, kind: Kind) -> tuple[int, int]:
+    """A member's size and check. A container's check is that of its index, which covers every record."""
+    with open_source(file) as source:
+        size, check = source.size or 0, 0
+        if kind is Kind.COPY:
+            for piece in source.pieces(0, size):
+                check = checksum(piece, check)
+            return size, check
+        flags = records.read_flags(source)
+        tail = source.read(max(size - records.TRAILER.size, 0), records.TRAILER.size)
+        position, original_size, _ = records.TRAILER.unpack(tail.ljust(records.TRAILER.size))
+        if tail != records.trailer(position, original_size) or position >= size:
+            raise CorruptDataError(f"{file} is truncated, or its last bytes are damaged")
+        return size, records.read_record(source, position, original_size, flags).content
+
+
+def unfinished(folder: Path) -> CorruptDataError | None:
+    if mark := find_entry(folder, UNFINISHED):
+        return CorruptDataError(
+            f"{folder} is unfinished: repeat the command that wrote it, "
+            f"or remove {mark.name} to take it as it is"
+        )
+    return None
+
+
+def missing_member(file: Path) -> CorruptDataError:
+    return CorruptDataError(f"{file} is missing, though the folder's manifest lists it")
+
+
+def foreign_member(file: Path) -> CorruptDataError:
+    return CorruptDataError(
+        f"{file} is not the file that the folder's manifest lists; if that is meant, remove {MANIFEST}"
+    )
+
+
+def find_member(folder: Path, name: str) -> Path | None:
+    """The file that holds the original `name`, compressed or else plain, whatever its case or link."""
+    for stored in (name + records.SUFFIX, name):
+        if (file := find_entry(folder, stored)) and file.is_file():
+            return file
+    for root, manifest, prefix in _manifests(folder):  # a copy may have dropped the links
+        member = _lookup(manifest, prefix + name)
+        file = member and find_entry(root, manifest.stored_name(manifest.holder(member)))
+        if file and file.is_file():
+            return folder / os.path.relpath(file, folder.resolve())
+    return None
+
+
+def check_members(folder: Path, names: Iterable[str]) -> None:
+    """Raises if the folder is unfinished, or one of these files is missing or is not the listed container.
+
+    Names are relative, as on disk. A file that was added, or a plain one that was edited, gives a warning.
+    The manifest may be that of a folder further up. Without one, only that the files exist is checked.
+    """
+    for marked in [folder, *(parent for parent in folder.resolve().parents if restored_name(parent.name))]:
+        if error := unfinished(marked):
+            raise error
+    root, manifest, prefix = next(_manifests(folder), (folder, None, ""))
+    for name in names:
+        file = find_entry(folder, name) or folder / name
+        member = manifest and _listed_as(manifest, os.path.normpath(prefix + name))
+        if not file.is_file():
+            raise missing_member(file) if member else CorruptDataError(f"{file} is missing")
+        if manifest and member:
+            _check(file, manifest.holder(member))
+        elif manifest and not is_litter(file) and folded(name) != MANIFEST:
+            warnings.warn(f"{file} was added after {root} was compressed", stacklevel=2)
+
+
+def _check(file: Path, member: Member) -> None:
+    if member.kind is Kind.FOLDER or fingerprint(file, member.kind) != (member.size, member.check):
+        if member.kind is not Kind.COPY:
+            raise foreign_member(file)
+        warnings.warn(f"{file} was changed after its folder was compressed", stacklevel=3)
+
+
+def _manifests(folder: Path) -> Iterator[tuple[Path, Manifest, str]]:
+    """The folder's manifest, and those above that list it; each with its own folder and the way down."""
+    real = folder.resolve()
+    if manifest := read_manifest(folder):
+        yield real, manifest, ""
+    for root in real.parents:
+        if os.access(root / MANIFEST, os.R_OK) or restored_name(root.name):
+            way = real.relative_to(root).as_posix()
+            if (manifest := read_manifest(root)) and _lookup(manifest, way):
+                yield root, manifest, f"{way}/"
+
+
+def _listed_as(manifest: Manifest, stored: str) -> Member | None:
+    for name in filter(None, (restored_name(stored), stored)):
+        member = _lookup(manifest, name)
+        if member and (manifest.holder(member).kind is Kind.CONTAINER) == (name != stored):
+            return member
+    return None
+
+
+def _lookup(manifest: Manifest, name: str) -> Member | None:
+    """Follows links to folders on the way."""
+    member, parent = None, ""
+    for part in name.split("/"):
+        if not (member := manifest.members.get(parent + part) or manifest.by_fold.get(folded(parent + part))):
+            return None
+        parent = f"{manifest.holder(member).name}/"
+    return member

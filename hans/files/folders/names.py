@@ -1,0 +1,55 @@
+"""What a name in a folder means, however the folder was copied."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+from hans.files.records import SUFFIX, is_container
+from hans.files.sources import open_source
+
+MANIFEST = "hans-manifest.json"
+UNFINISHED = "hans-unfinished.txt"
+
+# Weights, even where hans cannot find the tensors. Its own suffix is here so that restoring is unambiguous.
+WEIGHT_SUFFIXES = (
+    *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".npy", ".npz", ".distcp"),
+    *(".onnx", ".onnx_data", ".onnx.data", ".h5", ".msgpack", ".ot", ".tflite", ".pb", SUFFIX),
+)
+_APPLE_DOUBLE_MAGIC = b"\0\x05\x16\x07"
+
+
+def restored_name(name: str) -> str | None:
+    stem = name[: -len(SUFFIX)]
+    return stem if name[len(stem) :].lower() == SUFFIX and stem not in ("", ".", "..") else None
+
+
+def folded(name: str) -> str:
+    """The same for all spellings of a name: some file systems change its case, or decompose its accents."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def find_entry(folder: Path, name: str) -> Path | None:
+    """The entry at the relative path `name`, in that spelling or else in another."""
+    for part in Path(name).parts:
+        if not os.path.lexists(folder / part):
+            try:
+                part = min(entry for entry in os.listdir(folder) if folded(entry) == folded(part))
+            except (ValueError, FileNotFoundError, NotADirectoryError, PermissionError):
+                return None
+        folder /= part
+    return folder
+
+
+def has_litter_name(name: str) -> bool:
+    return name.startswith("._") or name.lower() == ".ds_store"
+
+
+def is_litter(file: Path) -> bool:
+    """Whether macOS left this file, to hold the Finder's settings or the attributes of another file."""
+    if not has_litter_name(file.name) or not file.is_file():
+        return False
+    if not file.name.startswith("._"):
+        return True
+    with open_source(file) as source:
+        describes_another = file.name != "._" and os.path.lexists(file.parent / file.name[2:])
+        return source.read(0, 4) == _APPLE_DOUBLE_MAGIC or (describes_another and not is_container(source))
