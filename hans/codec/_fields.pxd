@@ -1,4 +1,6 @@
-from libc.stdint cimport uint8_t, uint16_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t
+
+from hans.codec._simd cimport Splitting
 
 cdef enum:
     MAX_SEARCH = 4096
@@ -10,6 +12,9 @@ cdef void join_planes(
     const uint8_t** planes, size_t n, int width, int rotation, uint8_t* words
 ) noexcept nogil
 cdef void split_top(const uint8_t* words, size_t n, int width, uint8_t* top, uint8_t* rest) noexcept nogil
+# These two read each word once, so that the checksum is of what was taken, whatever another thread does meanwhile.
+cdef void split_and_sum(const uint8_t* words, size_t n, Splitting* splitting) noexcept nogil
+cdef uint32_t copy_and_sum(const uint8_t* data, size_t size, uint8_t* copy) noexcept nogil
 cdef void join_top(
     const uint8_t* top, const uint8_t* rest, size_t n, int width, uint8_t* words
 ) noexcept nogil

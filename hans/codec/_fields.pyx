@@ -1,8 +1,10 @@
 """Moves bytes and bits between words and planes. A vector loop does the bulk of each, if there is one."""
 
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from hans.codec._buffers cimport ceil_div, load_word, store_word
+from hans.codec._checksum cimport crc32c
 from hans.codec._simd cimport vector
 
 
@@ -52,6 +54,32 @@ cdef void split_top(const uint8_t* words, size_t n, int width, uint8_t* top, uin
         top[i] = rotate_head(words[i * width + last], 1, 1)
         for k in range(last):
             rest[i * last + k] = words[i * width + k]
+
+
+cdef void split_and_sum(const uint8_t* words, size_t n, Splitting* splitting) noexcept nogil:
+    cdef uint8_t copy[4096]
+    cdef uint8_t* planes[8]
+    cdef int k, width = splitting.width
+    cdef size_t count, i = vector.split_and_sum(words, n, splitting) if vector else 0
+    while i < n:
+        count = min(n - i, sizeof(copy) // width)
+        memcpy(copy, words + i * width, count * width)
+        splitting.crc = crc32c(splitting.crc, copy, count * width)
+        if splitting.is_top:
+            split_top(copy, count, width, splitting.planes[1] + i, splitting.planes[0] + i * (width - 1))
+        else:
+            for k in range(width):
+                planes[k] = splitting.planes[k] + i
+            split_planes(copy, count, width, splitting.rotation, planes)
+        i += count
+
+
+cdef uint32_t copy_and_sum(const uint8_t* data, size_t size, uint8_t* copy) noexcept nogil:
+    cdef Splitting splitting
+    splitting.width, splitting.rotation, splitting.is_top, splitting.crc = 1, 0, False, 0
+    splitting.planes[0] = copy
+    split_and_sum(data, size, &splitting)
+    return splitting.crc
 
 
 cdef void join_top(

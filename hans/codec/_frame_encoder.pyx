@@ -4,8 +4,9 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from hans.codec._buffers cimport MAX_SEGMENT, SCRATCH_SIZE, Writer, ceil_div, flatten, put_varint, reserve
-from hans.codec._buffers cimport Pieces, store_word
+from hans.codec._buffers cimport Pieces, load_word, store_word
 from hans.codec._checksum cimport crc32c
+from hans.codec._fields cimport copy_and_sum
 from hans.codec._frame cimport HAS_BASE, IS_BYTES, entry_size
 from hans.codec._header cimport description_bound, put_description, raise_for, text_of
 from hans.codec._segment cimport OK, OUT_OF_MEMORY, SEGMENT_OVERHEAD
@@ -18,6 +19,7 @@ from hans.core.view cimport TensorView
 
 from hans.codec._header import FRAME_MAGIC
 from hans.core.dtypes import Kind
+from hans.core.errors import MismatchError
 
 cdef enum:
     MIN_COLUMNS = 16
@@ -78,13 +80,13 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef size_t nbytes = job.source.nbytes, offset = index * job.segment_size
     cdef size_t size = min(job.segment_size, nbytes - offset)
     cdef uint8_t* entry = job.directory + index * entry_size(job.base != NULL)
-    cdef const uint8_t* base = NULL
+    cdef uint8_t* base = NULL
     cdef Writer writer
     writer.arena.next = job.scratch + <size_t>seat * SCRATCH_SIZE
     writer.thorough, writer.failed = job.thorough, False
     if job.base:
-        base = read_bytes(job.base, offset, size, reserve(&writer.arena, size))
-        store_word(entry + 8, 4, crc32c(0, base, size))
+        base = reserve(&writer.arena, size)
+        store_word(entry + 8, 4, copy_and_sum(read_bytes(job.base, offset, size, base), size, base))
     cdef const uint8_t* data = read_bytes(job.source, offset, size, reserve(&writer.arena, size))
     store_word(entry + 4, 4, encode_segment(&writer, data, base, size, &job.hints))
     store_word(entry, 4, writer.pieces.size)
@@ -100,6 +102,14 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     else:
         flatten_past_cache(&writer.pieces, to)
     return OUT_OF_MEMORY if writer.failed else OK
+
+
+cdef int check_base_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+    """A base that changed meanwhile was seen in a state that nobody could supply again."""
+    cdef Job* job = <Job*>context
+    cdef size_t offset = index * job.segment_size, size = min(job.segment_size, job.base.nbytes - offset)
+    cdef const uint8_t* base = read_bytes(job.base, offset, size, job.scratch + <size_t>seat * SCRATCH_SIZE)
+    return crc32c(0, base, size) != load_word(job.directory + index * entry_size(True) + 8, 4)
 
 
 def frame_bound(size_t nbytes):
@@ -149,7 +159,11 @@ def encode_frame(
     cdef Scratch scratch = borrow_scratch(seats * SCRATCH_SIZE)
     job.scratch = scratch.data
     run_parallel(encode_task, &job, count, seats, &outcome)
-    return_scratch(scratch)
     raise_for(outcome, count, "the frame")
+    if base is not None:
+        run_parallel(check_base_task, &job, count, seats, &outcome)
+    return_scratch(scratch)
+    if outcome.status:
+        raise MismatchError("the base changed while the delta was being made")
     store_word(directory_end, 4, crc32c(0, start, directory_end - start))
     return frame.finish(job.end - start) if into is None else job.end - start

@@ -4,10 +4,10 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from hans.codec._buffers cimport MAX_SEGMENT, Arena, Writer, emit, reserve, store_word
-from hans.codec._checksum cimport crc32c
-from hans.codec._fields cimport split_top
+from hans.codec._fields cimport split_and_sum, split_top
 from hans.codec._histogram cimport Histogram, count_all
 from hans.codec._pdf cimport plan_from_pdf, sign_last
+from hans.codec._simd cimport Splitting
 from hans.codec._slots cimport RESHUFF, Dealer, Place, deal, new_dealer
 from hans.codec._stream_encoder cimport Plan, write_planned
 from hans.core.layout cimport Layout, place_for, read_bytes, write_bytes
@@ -99,8 +99,11 @@ cdef int encode_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     cdef uint8_t* rest = place_for(job.mantissa, start * (width - 1), reserve(&writer.arena, n * (width - 1)))
     cdef uint8_t* top = reserve(&writer.arena, n)
     cdef uint8_t crc[4]
-    store_word(crc, 4, crc32c(0, words, n * width))
-    split_top(words, n, width, top, rest)
+    cdef Splitting splitting
+    splitting.width, splitting.is_top, splitting.crc = width, True, 0
+    splitting.planes[0], splitting.planes[1] = rest, top
+    split_and_sum(words, n, &splitting)
+    store_word(crc, 4, splitting.crc)
     write_bytes(job.mantissa, start * (width - 1), n * (width - 1), rest)
     emit(&writer, crc, 4)
     write_planned(&writer, &job.plan, top, NULL, n, False)

@@ -15,9 +15,8 @@ cdef struct PlaneSources:
     Source sources[8]
     int count
 
-# If `crc` is not NULL, it is continued over the words.
 cdef void make_planes(
-    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes, uint32_t* crc
+    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes
 ) noexcept nogil
 # Writes nothing, and returns False, if the estimated size is above `limit`.
 cdef bint write_planes(

@@ -11,23 +11,15 @@ from hans.codec._stream_encoder cimport Plan, plan_stream, write_planned
 
 
 cdef void make_planes(
-    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes, uint32_t* crc
+    Arena* arena, const uint8_t* words, size_t n, int width, int rotation, uint8_t** planes
 ) noexcept nogil:
-    cdef uint8_t* rest[8]
-    cdef size_t done = 0
     cdef int k
-    for k in range(width):
-        planes[k] = reserve(arena, n)
-    if crc and vector:
-        done = vector.split_and_sum(words, n, width, rotation, planes, crc)
-    if crc:
-        crc[0] = crc32c(crc[0], words + done * width, (n - done) * width)
-    for k in range(width):
-        rest[k] = planes[k] + done
     if width == 1 and not rotation:
         planes[0] = <uint8_t*>words
-    else:
-        split_planes(words + done * width, n - done, width, rotation, rest)
+        return
+    for k in range(width):
+        planes[k] = reserve(arena, n)
+    split_planes(words, n, width, rotation, planes)
 
 
 cdef bint write_planes(

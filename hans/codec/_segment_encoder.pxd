@@ -8,8 +8,8 @@ cdef struct Hints:
     bint is_float, is_integer, big_endian, always_try_zstd
     size_t columns  # words in a row, or 0
 
-# Leaves the result in writer.pieces, which may point into `data`, and returns the data's checksum.
-# `base` may be NULL.
+# Leaves the result in writer.pieces, and returns the checksum of what it holds: `data` may change meanwhile.
+# `base` must not, and may be NULL.
 cdef uint32_t encode_segment(
     Writer* writer, const uint8_t* data, const uint8_t* base, size_t size, const Hints* hints
 ) noexcept nogil

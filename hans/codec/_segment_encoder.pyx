@@ -1,4 +1,8 @@
-"""Chooses how to code one segment. Each recipe that the data suggests is tried, and the smallest kept."""
+"""Chooses how to code one segment. Each recipe that the data suggests is tried, and the smallest kept.
+
+The caller's data may change meanwhile, so it is taken once, with its checksum: as planes if the likeliest recipe
+needs no more, and otherwise as a copy. After that it is only sampled, to choose among recipes.
+"""
 
 from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -6,14 +10,15 @@ from libc.string cimport memcpy
 from hans.codec._buffers cimport Arena, Pieces, ceil_div, emit, flatten, reserve, store_word, trailing_zeros
 from hans.codec._checksum cimport crc32c
 from hans.codec._delta cimport write_delta
-from hans.codec._fields cimport swap_bytes
+from hans.codec._fields cimport copy_and_sum, join_planes, split_and_sum, swap_bytes
 from hans.codec._filters cimport FROM_BASE, NO_FILTER, Comparison, Filter, apply_filter, choose_integer_filter
 from hans.codec._filters cimport compare
 from hans.codec._planes cimport make_planes, write_planes
 from hans.codec._repeats cimport zstd_may_win
 from hans.codec._scaled cimport write_scaled
 from hans.codec._segment cimport DELTA, MAX_FILLS, PLANES, SCALED, SEGMENT_OVERHEAD, STORED, WHOLE_ZSTD, Model
-from hans.codec._sparse cimport compact, find_fill
+from hans.codec._simd cimport Splitting
+from hans.codec._sparse cimport compact, find_fill, starts_sparse
 from hans.codec._stream_encoder cimport write_stream
 from hans.codec._zstd cimport write_zstd
 
@@ -28,13 +33,13 @@ cdef struct Recipe:
 cdef struct Contest:
     Writer* writer
     const Hints* hints
-    const uint8_t* data
+    const uint8_t* live  # the caller's data
+    uint8_t* data  # our copy of it, made on demand if there are planes
     size_t size, n
-    const uint8_t* words  # the data in little-endian order
+    const uint8_t* words  # the copy in little-endian order
     const uint8_t* base
-    uint32_t crc
-    uint8_t* planes[8]  # of the words, made along with the checksum
-    int rotation  # of those planes, or -1 if there are none
+    Splitting split
+    bint has_planes, has_copy
     int drop
     Arena arena  # where each attempt starts
     Pieces best
@@ -45,6 +50,30 @@ cdef struct Contest:
 cdef inline int float_rotation(int width) noexcept nogil:
     """The sign moves down, so that the top byte holds the exponent, or the part of it that varies."""
     return 4 if width == 8 else 1
+
+
+cdef uint32_t take_data(Contest* contest, Arena* arena, bint as_planes) noexcept nogil:
+    """Returns the checksum."""
+    cdef int k, width = contest.hints.width
+    cdef size_t whole = contest.n * width
+    contest.data, contest.has_planes, contest.has_copy = reserve(arena, contest.size), as_planes, not as_planes
+    if not as_planes:
+        return copy_and_sum(contest.live, contest.size, contest.data)
+    contest.split.width, contest.split.is_top, contest.split.crc = width, False, 0
+    contest.split.rotation = 0 if contest.writer.thorough else float_rotation(width)
+    for k in range(width):
+        contest.split.planes[k] = reserve(arena, contest.n)
+    split_and_sum(contest.live, contest.n, &contest.split)
+    memcpy(contest.data + whole, contest.live + whole, contest.size - whole)
+    return crc32c(contest.split.crc, contest.data + whole, contest.size - whole)
+
+
+cdef void ensure_copy(Contest* contest) noexcept nogil:
+    if not contest.has_copy:
+        join_planes(
+            <const uint8_t**>contest.split.planes, contest.n, contest.split.width, contest.split.rotation, contest.data
+        )
+        contest.has_copy = True
 
 
 cdef uint8_t* begin(Contest* contest, Model model) noexcept nogil:
@@ -74,7 +103,10 @@ cdef int remove_fills(Contest* contest, const uint8_t** words, size_t* n, bint i
     cdef uint8_t* bitmap
     cdef uint8_t* kept
     cdef size_t bitmap_size
-    while fills < MAX_FILLS and find_fill(words[0], n[0], width, is_float, writer.thorough, &fill):
+    while fills < MAX_FILLS and find_fill(
+        words[0] if contest.has_copy else contest.live, n[0], width, is_float, writer.thorough, &fill
+    ):
+        ensure_copy(contest)
         bitmap_size = ceil_div(n[0], 8)
         stored_fill, bitmap = reserve(&writer.arena, width), reserve(&writer.arena, bitmap_size)
         kept = reserve(&writer.arena, n[0] * width)
@@ -112,10 +144,11 @@ cdef int attempt(Contest* contest, Recipe recipe) noexcept nogil:
     if n and recipe.model == DELTA:
         write_delta(writer, words, contest.base, n, width, hints.mantissa_bits, contest.drop)
     elif n:
-        if words == contest.words and rotation == contest.rotation:
-            memcpy(planes, contest.planes, sizeof(planes))
+        if contest.has_planes and words == contest.words and rotation == contest.split.rotation:
+            memcpy(planes, contest.split.planes, sizeof(planes))
         else:
-            make_planes(&writer.arena, words, n, width, rotation, planes, NULL)
+            ensure_copy(contest)
+            make_planes(&writer.arena, words, n, width, rotation, planes)
         if recipe.model == SCALED:
             contest.scaled_suits = write_scaled(
                 writer, planes, n, width, hints.mantissa_bits, 0 if fills else hints.columns
@@ -147,7 +180,8 @@ cdef void try_thoroughly(Contest* contest, Filter filter) noexcept nogil:
         if attempt(contest, Recipe(PLANES, filter, True, False)) or filter != NO_FILTER:
             attempt(contest, Recipe(PLANES, NO_FILTER, False, False))
     cdef size_t size = contest.size, best_size = contest.best.size
-    if best_size > 32 and (hints.always_try_zstd or zstd_may_win(contest.data, size, hints.width, best_size)):
+    if best_size > 32 and (hints.always_try_zstd or zstd_may_win(contest.live, size, hints.width, best_size)):
+        ensure_copy(contest)
         begin(contest, WHOLE_ZSTD)
         if write_zstd(writer, contest.data, size, best_size):
             judge(contest)
@@ -168,19 +202,18 @@ cdef uint32_t encode_segment(
 ) noexcept nogil:
     cdef Contest contest
     cdef Filter filter = NO_FILTER
-    contest.writer, contest.hints, contest.data, contest.size = writer, hints, data, size
-    contest.n, contest.crc, contest.rotation = size // hints.width, 0, -1
-    cdef size_t summed = 0
-    if hints.is_float and not hints.big_endian:  # one pass over memory serves the likeliest recipe too
-        contest.rotation, summed = 0 if writer.thorough else float_rotation(hints.width), contest.n * hints.width
-        make_planes(&writer.arena, data, contest.n, hints.width, contest.rotation, contest.planes, &contest.crc)
-    contest.crc = crc32c(contest.crc, data + summed, size - summed)
-    contest.words = little_endian(&writer.arena, data, contest.n, hints)
+    contest.writer, contest.hints, contest.live, contest.size = writer, hints, data, size
+    contest.n = size // hints.width
+    cdef uint32_t crc = take_data(
+        &contest, &writer.arena,
+        hints.is_float and not (hints.big_endian or base or starts_sparse(data, contest.n, hints.width))
+    )
+    contest.words = little_endian(&writer.arena, contest.data, contest.n, hints)
     contest.base = little_endian(&writer.arena, base, contest.n, hints)
     contest.safe, contest.best_is_safe = reserve(&writer.arena, size + SEGMENT_OVERHEAD), True
     contest.arena, contest.scaled_suits = writer.arena, False
     begin(&contest, STORED)
-    emit(writer, data, size)
+    emit(writer, contest.data, size)
     contest.best, contest.arena = writer.pieces, writer.arena
 
     if contest.n and base:
@@ -192,5 +225,7 @@ cdef uint32_t encode_segment(
             try_thoroughly(&contest, filter)
         else:
             attempt(&contest, Recipe(PLANES, filter, True, False))
+    if contest.best.size > size:  # stored
+        ensure_copy(&contest)
     writer.pieces = contest.best
-    return contest.crc
+    return crc

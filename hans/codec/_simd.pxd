@@ -23,6 +23,12 @@ cdef extern from "kernels.h" nogil:
         uint32_t state[64]
         uint32_t* table
 
+    ctypedef struct Splitting:
+        int width, rotation
+        bint is_top
+        uint8_t* planes[8]
+        uint32_t crc
+
     ctypedef struct Joining:
         int width, rotation
         bint is_top
@@ -40,7 +46,7 @@ cdef extern from "kernels.h" nogil:
         const char* name
         size_t (*crc32c)(uint32_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*split_planes)(const uint8_t*, size_t, int, int, uint8_t**) noexcept nogil
-        size_t (*split_and_sum)(const uint8_t*, size_t, int, int, uint8_t**, uint32_t*) noexcept nogil
+        size_t (*split_and_sum)(const uint8_t*, size_t, Splitting*) noexcept nogil
         size_t (*join_planes)(const uint8_t**, size_t, int, int, uint8_t*) noexcept nogil
         size_t (*split_top)(const uint8_t*, size_t, int, uint8_t*, uint8_t*) noexcept nogil
         size_t (*join_top)(const uint8_t*, const uint8_t*, size_t, int, uint8_t*) noexcept nogil

@@ -1,5 +1,7 @@
 from libc.stdint cimport uint8_t, uint64_t
 
+# A guess from the first few words, which decides no stored byte.
+cdef bint starts_sparse(const uint8_t* words, size_t n, int width) noexcept nogil
 cdef bint find_fill(
     const uint8_t* words, size_t n, int width, bint is_float, bint thorough, uint64_t* fill
 ) noexcept nogil

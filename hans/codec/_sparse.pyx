@@ -8,6 +8,13 @@ cdef enum:
     THOROUGH_SAMPLE = 512
 
 
+cdef bint starts_sparse(const uint8_t* words, size_t n, int width) noexcept nogil:
+    cdef size_t i, zeros = 0
+    for i in range(min(n, 64)):
+        zeros += load_word(words + i * width, width) << (65 - 8 * width) == 0
+    return zeros >= 4
+
+
 cdef bint find_fill(
     const uint8_t* words, size_t n, int width, bint is_float, bint thorough, uint64_t* fill
 ) noexcept nogil:

@@ -7,6 +7,9 @@
      : (width) == 4 ? function(4, __VA_ARGS__) \
                     : function(8, __VA_ARGS__))
 
+#define BY_FLOAT_WIDTH(function, width, ...) \
+    ((width) == 1 ? function(1, __VA_ARGS__) : (width) == 2 ? function(2, __VA_ARGS__) : function(4, __VA_ARGS__))
+
 /* From `width` vectors of words to one vector per byte position. */
 INLINE void to_planes(int width, int rotation, U8 *v) {
     UNROLL for (int round = 0; round < width / 4; round++) {
@@ -67,32 +70,6 @@ KERNEL size_t join_planes(const uint8_t **planes, size_t n, int width, int rotat
     return BY_WIDTH(join_planes_of, width, planes, n, rotation, words);
 }
 
-/* The checksum runs on the scalar units while the vector units shuffle, or wait for memory. */
-INLINE size_t split_and_sum_of(int width, int rotation, const uint8_t *words, size_t n, uint8_t **planes, uint32_t *crc) {
-    uint8_t *to[4];
-    UNROLL for (int k = 0; k < width; k++) to[k] = planes[k];
-    size_t i = 0;
-    while (i + CRC_CHUNK / width <= n) {
-        Stripes stripes = {words + i * width};
-        ROLLED for (size_t end = i + CRC_CHUNK / width; i < end; i += VECTOR_BYTES) {
-            U8 v[4];
-            UNROLL for (int k = 0; k < width * VECTOR_BYTES; k += 64) __builtin_prefetch(words + i * width + 3072 + k);
-            sum_stripes(&stripes, width * VECTOR_BYTES);
-            load_run(words + i * width, width, v);
-            to_planes(width, rotation, v);
-            UNROLL for (int k = 0; k < width; k++) store(to[k] + i, v[k]);
-        }
-        *crc = ~join_stripes(~*crc, stripes.sums);
-    }
-    return i;
-}
-
-KERNEL size_t split_and_sum(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes, uint32_t *crc) {
-    if (rotation > 1 || (width != 2 && width != 4)) return 0;
-    if (width == 2) return rotation ? split_and_sum_of(2, 1, words, n, planes, crc) : split_and_sum_of(2, 0, words, n, planes, crc);
-    return rotation ? split_and_sum_of(4, 1, words, n, planes, crc) : split_and_sum_of(4, 0, words, n, planes, crc);
-}
-
 /* Sixteen four-byte words and their three-byte remainders: [to][from] shuffles one half into another. */
 static uint8_t triples_from_words[3][4][16], words_from_triples[4][3][16];
 
@@ -106,26 +83,69 @@ static void build_triple_shuffles(void) {
     }
 }
 
-KERNEL size_t split_top(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest) {
-    size_t i = 0;
-    ROLLED for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
-        U8 v[4], triples[3];
-        if (width == 2) {
-            load_run(words + 2 * i, 2, v);
-            to_planes(2, 0, v);
-            store(rest + i, v[0]);
-            store(top + i, rotate8(v[1], 1));
-            continue;
-        }
-        load_run(words + 4 * i, 4, v);
+INLINE void split_top_vector(int width, const uint8_t *words, uint8_t *top, uint8_t *rest) {
+    U8 v[4], triples[3];
+    load_run(words, width, v);
+    if (width == 4) {
         UNROLL for (int k = 0; k < 3; k++)
             triples[k] = lookup(v[k], load_table(triples_from_words[k][k])) |
                          lookup(v[k + 1], load_table(triples_from_words[k][k + 1]));
-        store_run(rest + 3 * i, 3, triples);
-        to_planes(4, 0, v);
-        store(top + i, rotate8(v[3], 1));
+        store_run(rest, 3, triples);
+    }
+    to_planes(width, 0, v);
+    if (width == 2) store(rest, v[0]);
+    store(top, rotate8(v[width - 1], 1));
+}
+
+KERNEL size_t split_top(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest) {
+    size_t i = 0;
+    ROLLED for (; i + VECTOR_BYTES <= n; i += VECTOR_BYTES) {
+        if (width == 2) split_top_vector(2, words + 2 * i, top + i, rest + i);
+        else split_top_vector(4, words + 4 * i, top + i, rest + 3 * i);
     }
     return i;
+}
+
+/* The words are read once, a chunk ahead, into a copy from which both the planes and the checksum are made.
+ * The checksum runs on the scalar units while the vector units shuffle, or wait for memory. */
+INLINE size_t split_and_sum_of(int width, int rotation, int is_top, const uint8_t *words, size_t n, Splitting *splitting) {
+    uint8_t copies[2][CRC_CHUNK] __attribute__((aligned(64))), *to[4];
+    const size_t chunks = n * width / CRC_CHUNK;
+    if (!chunks) return 0;
+    UNROLL for (int k = 0; k < width; k++) to[k] = splitting->planes[k];
+    memcpy(copies[0], words, CRC_CHUNK);
+    size_t i = 0;
+    for (size_t chunk = 0; chunk < chunks; chunk++) {
+        const uint8_t *copy = copies[chunk % 2], *next = words + (chunk + (chunk + 1 < chunks)) * CRC_CHUNK;
+        uint8_t *next_copy = copies[1 - chunk % 2];
+        Stripes stripes = {copy};
+        ROLLED for (int at = 0; at < CRC_CHUNK; at += width * VECTOR_BYTES, i += VECTOR_BYTES) {
+            U8 v[4];
+            UNROLL for (int k = 0; k < width * VECTOR_BYTES; k += 64) __builtin_prefetch(next + at + 2048 + k);
+            UNROLL for (int k = 0; k < width * VECTOR_BYTES; k += VECTOR_BYTES) store(next_copy + at + k, load(next + at + k));
+            if (width * VECTOR_BYTES >= 32) sum_stripes(&stripes, width * VECTOR_BYTES);
+            else if (at % 32) sum_stripes(&stripes, 32);
+            if (is_top) {
+                split_top_vector(width, copy + at, to[1] + i, to[0] + i * (width - 1));
+                continue;
+            }
+            load_run(copy + at, width, v);
+            if (width > 1) to_planes(width, rotation, v);
+            else if (rotation) v[0] = rotate8(v[0], rotation);
+            UNROLL for (int k = 0; k < width; k++) store(to[k] + i, v[k]);
+        }
+        splitting->crc = ~join_stripes(~splitting->crc, stripes.sums);
+    }
+    return i;
+}
+
+KERNEL size_t split_and_sum(const uint8_t *words, size_t n, Splitting *splitting) {
+    const int width = splitting->width, rotation = splitting->rotation;
+    if (splitting->is_top)
+        return width == 2 ? split_and_sum_of(2, 0, 1, words, n, splitting) : split_and_sum_of(4, 0, 1, words, n, splitting);
+    if (rotation > 1 || width > 4) return 0;
+    if (rotation) return BY_FLOAT_WIDTH(split_and_sum_of, width, 1, 0, words, n, splitting);
+    return BY_FLOAT_WIDTH(split_and_sum_of, width, 0, 0, words, n, splitting);
 }
 
 INLINE void words_from_top(int width, U8 top, const uint8_t *rest, U8 *v) {

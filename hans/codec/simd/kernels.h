@@ -31,6 +31,14 @@ typedef struct {
     uint32_t *table;
 } Coder;
 
+/* Where words go: to planes, or with `is_top` to one run of whole remainders and a plane of top bytes.
+ * `crc` is continued over them. */
+typedef struct {
+    int width, rotation, is_top;
+    uint8_t *planes[8];
+    uint32_t crc;
+} Splitting;
+
 /* The lower bytes that decoded symbols are joined with: planes, or with `is_top` one run of whole
  * remainders. `crc` is the checksum of the words before `unsummed`. */
 typedef struct {
@@ -54,8 +62,7 @@ typedef struct {
     const char *name;
     size_t (*crc32c)(uint32_t *crc, const uint8_t *data, size_t size);
     size_t (*split_planes)(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes);
-    size_t (*split_and_sum)(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes,
-                            uint32_t *crc);
+    size_t (*split_and_sum)(const uint8_t *words, size_t n, Splitting *splitting);
     size_t (*join_planes)(const uint8_t **planes, size_t n, int width, int rotation, uint8_t *words);
     size_t (*split_top)(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest);
     size_t (*join_top)(const uint8_t *top, const uint8_t *rest, size_t n, int width, uint8_t *words);

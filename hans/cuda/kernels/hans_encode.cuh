@@ -81,12 +81,19 @@ __device__ Coded encode_segment(const u8 *__restrict__ words, u32 n, u8 *__restr
         pays = slot_size - encoder.cursor + encoder.escapes <= n;
     }
     __syncwarp();
-    u32 cursor = pays ? encoder.cursor : slot_size - n - 1, crc = checksum.finish(n * WIDTH);
-    if (!pays) {
-        for (u32 at = lane() * PER_PIECE; at < n; at += PER_ROW)
-            store_top<WIDTH>(*reinterpret_cast<const uint4 *>(words + at * WIDTH), slot + cursor + 1 + at);
+    u32 cursor = pays ? encoder.cursor : slot_size - n - 1;
+    if (!pays) {  // the words may have changed since, so all that depends on them is made again
+        checksum = Checksum();
+        for (int at = (n - 1) / PER_ROW * PER_ROW + lane() * PER_PIECE; at >= 0; at -= PER_ROW) {
+            if (u32(at) >= n) continue;
+            uint4 piece = *reinterpret_cast<const uint4 *>(words + at * WIDTH);
+            checksum.add(backwards, piece, at * WIDTH);
+            store_top<WIDTH>(piece, slot + cursor + 1 + at);
+            store_rest<WIDTH>(piece, rest + at * (WIDTH - 1));
+        }
         if (!lane()) slot[cursor] = RAW;
     }
+    u32 crc = checksum.finish(n * WIDTH);
     if (lane() < 4) slot[cursor - 4 + lane()] = u8(crc >> 8 * lane());
     return {slot_size - cursor + 4, pays ? encoder.escapes : 0};
 }
