@@ -1,38 +1,47 @@
 """Writes a container, in one forward pass."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from hans.codec._checksum import checksum
-from hans.codec._frame_decoder import Frame
-from hans.codec._frame_encoder import encode_frame, frame_bound
-from hans.core.errors import HansError
 from hans.core.pool import run_tasks
-from hans.core.view import view_of
-from hans.files import formats, records
+from hans.files import coding, formats, records
 from hans.files.base import Base
 from hans.files.batches import MAX_BATCH_RECORDS, Batches, Options, Write
+from hans.files.changes import Witness, changed, check_unchanged
 from hans.files.container import new_buffer
+from hans.files.contents import Contents
 from hans.files.index import Index, pack_index
 from hans.files.pieces import Piece, Plan
-from hans.files.sources import FileSource, PipeSource, Source
+from hans.files.sources import PipeSource, Source
 
 
 @dataclass(slots=True)
 class _Job:
     piece: Piece
     data: memoryview
-    record: memoryview  # room for it at first, then the record itself
-    content: int = 0
+    records: memoryview  # room for them at first, then the records themselves
+    entries: Sequence[coding.Entry] = ()
+    checksum: int = 0  # of the data, if it is a copy or has one
 
 
 def pack(
-    source: Source, write: Write, thorough: bool, base: Base | None, place: str, options: Options
+    source: Source,
+    write: Write,
+    thorough: bool,
+    base: Base | None,
+    place: str,
+    options: Options,
+    contents: Contents | None = None,
 ) -> None:
-    """`place` is the source's path within its folder, which helps to find its tensors in a base."""
-    index = Index(formats.read_contents(source), [], [], [])
+    """`place` is the source's path within its folder, which helps to find its tensors in a base.
+
+    `contents` is for a source whose header cannot change.
+    """
+    witness = Witness(source)
+    index = Index(contents or formats.read_contents(witness), [], [], [])
     plan = Plan(source, index.contents, base, place)
     if isinstance(source, PipeSource):
         source.stop_remembering()
@@ -44,16 +53,21 @@ def pack(
         memoryview(records.preamble(records.HAS_COPIES * plan.has_copies | records.HAS_BASE * plan.has_base))
     )
     pieces = iter(plan)
+    repeated: dict[int, int] = {}
     with Batches(write, options.threads) as batches:
         while jobs := _next_batch(source, pieces, batches):
             run_tasks(partial(_encode, source, jobs, thorough, base), len(jobs), options.threads)
-            batches.send([job.record for job in jobs])
-            index.sizes += (job.piece.size for job in jobs)
-            index.lengths += (len(job.record) for job in jobs)
-            index.checks += (job.content for job in jobs)
-            options.progress(sum(job.piece.size for job in jobs))
-    if isinstance(source, FileSource) and source.has_changed():
-        raise HansError(f"{source.name} changed while it was being compressed")
+            size = sum(job.piece.size for job in jobs)
+            witness.compare(jobs[0].piece.offset, batches.input[:size])
+            if plan.has_copies:
+                _check_copies(source, jobs, repeated)
+            batches.send([job.records for job in jobs])
+            entries = [entry for job in jobs for entry in job.entries]
+            index.sizes += (entry.size for entry in entries)
+            index.lengths += (entry.length for entry in entries)
+            index.checks += (entry.content for entry in entries)
+            options.progress(size)
+    check_unchanged(source)
     index.contents.fit_to(sum(index.sizes))
     if index.contents.is_suspect:
         warnings.warn(f"{source.name}: {index.contents.problem}", stacklevel=2)
@@ -63,18 +77,18 @@ def pack(
 def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> list[_Job]:
     """A pipe is read here, in order; other sources are read by the workers."""
     jobs: list[_Job] = []
-    used = 0
+    taken = used = 0
     while used < batches.limit and len(jobs) < MAX_BATCH_RECORDS:
         piece = next(pieces)
-        data = batches.input[used : used + piece.size]
+        data = batches.input[taken : taken + piece.size]
         size = source.read_into(piece.offset, data) if source.size is None else source.size - piece.offset
         if size <= 0:
             break
         if size < piece.size:
             piece, data = replace(piece, size=size, shape=()), data[:size]
-        room = records.HEADER.size + len(piece.base_note) + frame_bound(piece.size)
+        room = coding.room_for(piece)
         jobs.append(_Job(piece, data, batches.output[used : used + room]))
-        used += room
+        taken, used = taken + piece.size, used + room
     return jobs
 
 
@@ -82,29 +96,29 @@ def _encode(
     source: Source, jobs: list[_Job], thorough: bool, base: Base | None, task: int, _seat: int
 ) -> None:
     job = jobs[task]
-    piece, note, length = job.piece, job.piece.base_note, 0
-    if source.size is not None:
-        source.fill(piece.offset, job.data)
+    piece, data, earlier = job.piece, job.data, None
+    if source.size is not None and source.read_into(piece.offset, data) < piece.size:
+        raise changed(source)
+    if piece.is_repeated or piece.copy_of is not None:
+        job.checksum = checksum(data)
+    if piece.is_unparsed:
+        job.entries = coding.write_unparsed(piece, data, job.records, thorough)
+        job.records = job.records[: sum(entry.length for entry in job.entries)]
+        return
     if piece.copy_of is not None:
-        kind, note = records.Kind.COPY, records.COPY_NOTE.pack(piece.copy_of)
-        job.content = checksum(job.data)
+        entry = coding.write_copy(piece, piece.copy_of, job.checksum, job.records)
     else:
-        kind, earlier = records.Kind.FRAME, None
         if base and piece.base_key is not None:
             earlier = new_buffer(piece.size)
             base.read_into(piece.base_key, piece.base_offset, earlier)
-        frame = view_of(job.record[records.HEADER.size + len(note) :], "record")
-        length = encode_frame(
-            view_of(job.data, "data"),
-            piece.dtype,
-            piece.shape,
-            thorough or piece.is_quantised,
-            None if earlier is None else view_of(earlier, "base"),
-            1,
-            into=frame,
-            always_try_zstd=piece.is_quantised,
-        )
-        job.content = Frame(frame, source.name).checksum
-    header = records.record_header(kind, note, length, piece.offset, piece.size, job.content)
-    job.record[: len(header)] = header
-    job.record = job.record[: len(header) + length]
+        entry = coding.write_frame(piece, data, job.records, thorough, earlier)
+    job.entries, job.records = (entry,), job.records[: entry.length]
+
+
+def _check_copies(source: Source, jobs: list[_Job], repeated: dict[int, int]) -> None:
+    """That each copy equals the very bytes that were coded. `repeated` holds their checksums, by offset."""
+    for job in jobs:
+        if job.piece.is_repeated:
+            repeated[job.piece.offset] = job.checksum
+        elif job.piece.copy_of is not None and job.checksum != repeated[job.piece.copy_of]:
+            raise changed(source)

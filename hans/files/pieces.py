@@ -22,6 +22,8 @@ class Piece:
     dtype: DType = UINT8
     shape: tuple[int, ...] = ()
     is_quantised: bool = False
+    is_unparsed: bool = False
+    is_repeated: bool = False  # a later piece is a copy of this one
     copy_of: int | None = None
     base_key: str | None = None
     base_offset: int = 0
@@ -36,6 +38,7 @@ class Plan:
     def __init__(self, source: Source, contents: Contents, base: Base | None, place: str) -> None:
         self._blocks = _disjoint(contents.blocks)
         self._copies = {} if source.size is None else _find_repeats(source, self._blocks, source.size)
+        self._repeated = {original.offset for original in self._copies.values()}
         self._matches = {
             block.offset: match
             for block in self._blocks
@@ -50,12 +53,18 @@ class Plan:
         position = 0
         for block in self._blocks:
             for offset in range(position, block.offset, MAX_PIECE):
-                yield Piece(offset, min(block.offset - offset, MAX_PIECE))
-            yield from self._cut(block)
+                yield Piece(offset, min(block.offset - offset, MAX_PIECE), is_unparsed=True)
+            original = self._copies.get(block.offset)
+            yield from self._cut(block) if original is None else self._copy(original, block.offset)
             position = block.end
         while True:
-            yield Piece(position, MAX_PIECE)
+            yield Piece(position, MAX_PIECE, is_unparsed=True)
             position += MAX_PIECE
+
+    def _copy(self, original: Tensor, offset: int) -> Iterator[Piece]:
+        """Piece for piece, so that the checksums of the two can be compared."""
+        for piece in self._cut(original):
+            yield Piece(offset + piece.offset - original.offset, piece.size, copy_of=piece.offset)
 
     def _cut(self, block: Tensor) -> Iterator[Piece]:
         """Into equal pieces, each a whole number of the largest sub-arrays that suit."""
@@ -63,7 +72,6 @@ class Plan:
         while inner and math.prod(inner) * block.dtype.itemsize > MAX_PIECE // 8:
             inner = inner[1:]
         unit = min(math.prod(inner) * block.dtype.itemsize, MAX_PIECE)
-        original = self._copies.get(block.offset)
         key, base_size = self._matches.get(block.offset, (None, 0))
         shared = min(base_size, block.nbytes) // unit * unit  # a grown vocabulary shares its first rows
         for start, end, base_key in ((0, shared, key), (shared, block.nbytes, None)):
@@ -76,10 +84,10 @@ class Plan:
                     size,
                     block.dtype,
                     (size // unit, *inner),
-                    block.declared is not None,
-                    None if original is None else original + at,
-                    base_key,
-                    at,
+                    is_quantised=block.declared is not None,
+                    is_repeated=block.offset in self._repeated,
+                    base_key=base_key,
+                    base_offset=at,
                 )
 
 
@@ -91,24 +99,24 @@ def _disjoint(blocks: list[Tensor]) -> list[Tensor]:
     return kept
 
 
-def _find_repeats(source: Source, blocks: list[Tensor], file_size: int) -> dict[int, int]:
-    """Maps a block's offset to that of an earlier one with the same bytes."""
+def _find_repeats(source: Source, blocks: list[Tensor], file_size: int) -> dict[int, Tensor]:
+    """Maps a block's offset to an earlier block with the same bytes."""
     by_size: dict[int, list[Tensor]] = {}
     for block in blocks:
         if block.end <= file_size:
             by_size.setdefault(block.nbytes, []).append(block)
     copies = {}
     for size, group in by_size.items():
-        originals: dict[int, list[int]] = {}
+        originals: dict[int, list[Tensor]] = {}
         for block in group if len(group) > 1 else ():
             samples = b"".join(source.read(block.offset + (size - 64) * i // 4, 64) for i in range(5))
             alike = originals.setdefault(checksum(samples), [])
             for earlier in alike[:MAX_LOOKALIKES]:
-                if same_bytes(source, earlier, source, block.offset, size):
+                if same_bytes(source, earlier.offset, source, block.offset, size):
                     copies[block.offset] = earlier
                     break
             else:
-                alike.append(block.offset)
+                alike.append(block)
     return copies
 
 

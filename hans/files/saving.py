@@ -15,11 +15,13 @@ from hans.core.limits import MAX_HEADER, MAX_TENSORS
 from hans.core.view import TensorView, view_of
 from hans.files.base import open_base
 from hans.files.batches import Options
+from hans.files.contents import NotUnderstood
+from hans.files.formats import safetensors
 from hans.files.formats.safetensors import LABELS
+from hans.files.guards import check_safe
 from hans.files.outputs import open_output
 from hans.files.packing import pack
 from hans.files.sources import PathOrFile, Source, name_of
-from hans.files.transfer import Action, Settings, Transfer
 
 
 class _JoinedViews(Source):
@@ -58,15 +60,20 @@ def save_file(
     # The widest first, so that every tensor is aligned.
     views = dict(sorted(views.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
     source = _JoinedViews([view_of(_header(views, metadata), "header"), *views.values()], name_of(path))
+    try:
+        contents = safetensors.read(source)
+    except NotUnderstood as error:
+        raise ParameterError(f"these tensors make no readable safetensors file: {error}") from error
     with open_base(base, threads) as opened:
-        Transfer(Action.COMPRESS, None, path).check_safe(Settings(base=opened))
+        check_safe(None, path, opened, is_compressing=True)
         with open_output(path, overwrite=True) as output:
-            pack(source, output.write, thorough, opened, "", Options(threads))
+            pack(source, output.write, thorough, opened, "", Options(threads), contents)
 
 
 def _checked_view(name: str, tensor: Any) -> TensorView:
     if not isinstance(name, str) or name == "__metadata__":
         raise ParameterError(f"{name!r} cannot name a tensor")
+    _check_text(name, "the tensor name")
     view = view_of(tensor, f"tensor {name!r}")
     if view.dtype.big_endian and little_endian(view.dtype) in LABELS:
         view = view_of(np.asarray(tensor, little_endian(view.dtype).numpy), name)
@@ -77,14 +84,28 @@ def _checked_view(name: str, tensor: Any) -> TensorView:
     return view
 
 
+def _check_text(text: str, role: str) -> None:
+    """JSON can escape a surrogate, but safetensors rejects a lone one, and reads a pair as other text."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ParameterError(
+            f"{role} {text!r:.80} has the surrogate {text[error.start]!r}, and safetensors takes only UTF-8"
+        ) from None
+
+
+def _checked_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
+    pairs = list(metadata.items()) if isinstance(metadata, Mapping) else None
+    if pairs is None or not all(isinstance(text, str) for pair in pairs for text in pair):
+        raise ParameterError("metadata must map strings to strings")
+    for key, value in pairs:
+        _check_text(key, "the metadata key")
+        _check_text(value, "the metadata value")
+    return dict(pairs)
+
+
 def _header(views: dict[str, TensorView], metadata: Mapping[str, str] | None) -> bytes:
-    header: dict[str, Any] = {}
-    if metadata is not None:
-        if not isinstance(metadata, Mapping) or not all(
-            isinstance(x, str) for pair in metadata.items() for x in pair
-        ):
-            raise ParameterError("metadata must map strings to strings")
-        header["__metadata__"] = dict(metadata)
+    header: dict[str, Any] = {} if metadata is None else {"__metadata__": _checked_metadata(metadata)}
     position = 0
     for name, view in views.items():
         label = LABELS[view.dtype]
