@@ -4,6 +4,7 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.ref cimport Py_XDECREF
 from libc.stdlib cimport free
 from posix.stdlib cimport posix_memalign
+from posix.unistd cimport _SC_PAGESIZE, sysconf
 
 
 cdef extern from "Python.h":
@@ -18,6 +19,10 @@ cdef extern from "<sys/mman.h>" nogil:
     #else
     #define madvise_huge(start, size) ((void)0)
     #endif
+    /* Wheels are built with headers from before Linux 5.14. A kernel that old just refuses the advice. */
+    #if defined(__linux__) && !defined(MADV_POPULATE_WRITE)
+    #define MADV_POPULATE_WRITE 23
+    #endif
     #ifdef MADV_POPULATE_WRITE
     #define madvise_populate(start, size) madvise(start, size, MADV_POPULATE_WRITE)
     #else
@@ -29,17 +34,17 @@ cdef extern from "<sys/mman.h>" nogil:
     void madvise_huge(void*, size_t)
 
 cdef enum:
-    PAGE = 4096
     HUGE_PAGE = 2 << 20
     WORTH_POPULATING = 128 << 10
     WORTH_HUGE_PAGES = 4 << 20
 
+cdef size_t page_size = sysconf(_SC_PAGESIZE)  # 16 KiB on Apple's processors, 64 KiB on some Arm servers
 cdef list idle_scratch = []
 
 
 cdef void advise_huge_pages(void* data, size_t size) noexcept nogil:
     # Whole pages, the allocator's header included: a split mapping cannot be resized in place.
-    cdef size_t before = <size_t>data % PAGE
+    cdef size_t before = <size_t>data % page_size
     if size >= WORTH_HUGE_PAGES:
         madvise_huge(<char*>data - before, size + before)
 
@@ -48,13 +53,13 @@ cdef bint is_untouched(const uint8_t* data, size_t size) noexcept nogil:
     """Whether new memory has no pages yet, judging by its middle."""
     cdef uint8_t resident = 1
     if size >= WORTH_POPULATING:
-        mincore(<void*>((<size_t>data + size // 2) // PAGE * PAGE), 1, &resident)
+        mincore(<void*>((<size_t>data + size // 2) // page_size * page_size), 1, &resident)
     return not resident & 1
 
 
 cdef void populate(uint8_t* data, size_t size) noexcept nogil:
     """Get the pages in one call, instead of one fault each."""
-    cdef size_t before = <size_t>data % PAGE
+    cdef size_t before = <size_t>data % page_size
     madvise_populate(data - before, size + before)
 
 
