@@ -20,7 +20,15 @@ _STRUCT_KEYS = {"names", "formats", "offsets", "titles", "itemsize"}
 def extension(name: str) -> Any:
     import ml_dtypes  # on demand: it can take longer to import than a model takes to compress
 
+    if not hasattr(ml_dtypes, name):
+        raise UnsupportedFormatError(
+            f"ml_dtypes {ml_dtypes.__version__} has no type {name[:80]!r}: upgrade ml_dtypes"
+        )
     return getattr(ml_dtypes, name)
+
+
+def is_extension(numpy: np.dtype[Any]) -> bool:
+    return numpy.type.__module__.startswith("ml_dtypes")
 
 
 def is_type_code(text: object) -> bool:
@@ -68,7 +76,7 @@ def _describe(numpy: np.dtype[Any]) -> Any:
             "titles": [entry[2] if len(entry) > 2 else None for entry in fields],
             "itemsize": numpy.itemsize,
         }
-    if numpy.type.__module__.startswith("ml_dtypes"):
+    if is_extension(numpy):
         return (">" if numpy.byteorder == ">" else "<") + "ml_dtypes." + numpy.type.__name__
     return numpy.str
 

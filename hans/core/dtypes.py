@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from hans.core import dtype_text
-from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.core.errors import ObjectArrayError, ParameterError, UnsupportedFormatError
 from hans.core.lazy_numpy import np
 
 
@@ -45,13 +45,14 @@ class DType:
         return numpy
 
     def __str__(self) -> str:
-        return self.name
+        # Two types are called complex32: the one with a code is read as pairs of float16.
+        return f"ml_dtypes.{self.name}" if self.code == DESCRIBED and self.name in BY_NAME else self.name
 
 
 def _builtin(code: int, name: str, kind: Kind, mantissa_bits: int = 0, stand_in: Any = None) -> DType:
     bits = re.search(r"\d+", name)
     itemsize = max(int(bits[0]) // 8, 1) if bits else 1
-    width = itemsize // 2 if name.startswith("complex") else itemsize
+    width = itemsize // 2 if "complex" in name else itemsize
     return DType(name, code, itemsize, width, kind, mantissa_bits, stand_in=stand_in)
 
 
@@ -95,6 +96,18 @@ BY_NAME = {dtype.name: dtype for dtype in _BUILTINS}
 _IN_NUMPY = {*range(10), 11, 12, 14, 15}
 BY_NUMPY: dict[np.dtype[Any], DType] = {}  # the built-in ones seen so far
 
+# Later types of ml_dtypes. They are stored as text, as the first release stores and reads them.
+UNCODED = {
+    dtype.name: dtype
+    for dtype in (
+        _builtin(DESCRIBED, "int1", Kind.OPAQUE),
+        _builtin(DESCRIBED, "uint1", Kind.OPAQUE),
+        _builtin(DESCRIBED, "float8_e5m3fnu", Kind.OPAQUE),
+        _builtin(DESCRIBED, "complex32", Kind.FLOAT, 10),
+        _builtin(DESCRIBED, "bcomplex32", Kind.FLOAT, 7),
+    )
+}
+
 UINT8, INT32 = BY_NAME["uint8"], BY_NAME["int32"]
 FLOAT16, BFLOAT16, FLOAT32 = BY_NAME["float16"], BY_NAME["bfloat16"], BY_NAME["float32"]
 
@@ -126,7 +139,7 @@ def from_label(label: object) -> DType:
     if isinstance(label, DType):
         return label
     name = str(label).removeprefix("torch.")
-    if known := BY_NAME.get(SAFETENSORS_NAMES.get(name, name)):
+    if known := BY_NAME.get(SAFETENSORS_NAMES.get(name, name)) or UNCODED.get(name):
         return known
     try:
         numpy = np.dtype(label)  # type: ignore[call-overload]
@@ -162,11 +175,14 @@ def from_text(text: bytes) -> DType:
 @lru_cache(maxsize=256)
 def _described(numpy: np.dtype[Any]) -> DType:
     if numpy.hasobject:
-        raise ParameterError(f"dtype {numpy} holds references to objects, not data")
+        raise ObjectArrayError(f"dtype {numpy} holds references to objects, not data")
     if (known := BY_NAME.get(numpy.name)) and known.numpy == numpy:
         return BY_NUMPY.setdefault(numpy, known)
     if known and numpy.byteorder == ">" and known.numpy == numpy.newbyteorder("<"):
-        return replace(known, name=f">{known}", code=DESCRIBED, big_endian=True, stand_in=numpy)
+        return replace(known, name=f">{known.name}", code=DESCRIBED, big_endian=True, stand_in=numpy)
+    if dtype_text.is_extension(numpy) and (known := UNCODED.get(numpy.name)):
+        is_big = numpy.byteorder == ">"
+        return replace(known, name=">" * is_big + known.name, big_endian=is_big, stand_in=numpy)
     dtype_text.check_storable(numpy)
     kind = Kind.INTEGER if numpy.kind in "mM" else Kind.OPAQUE
     width = {"U": 4, "S": 1}.get(numpy.kind) or math.gcd(numpy.itemsize, 8)

@@ -32,6 +32,10 @@ class DeviceError(HansError, RuntimeError):
     """A GPU was asked for, and it or its software is missing, or has failed."""
 
 
+class ObjectArrayError(ParameterError, TypeError):
+    """An array holds references, not data. NumPy and numcodecs raise a TypeError for that."""
+
+
 class UnknownModeError(UnsupportedFormatError, CorruptDataError):
     """A segment names a way of coding that does not exist. No checksum tells a newer one from damage."""
 

@@ -3,8 +3,8 @@
 import math
 import re
 
-from .conventions import require
-from .dtypes import ITEMSIZES
+from .conventions import require, require_known
+from .dtypes import ML_DTYPES_ITEMSIZES
 from .features import meet
 
 
@@ -21,8 +21,8 @@ def itemsize_of(form):
 def _of_string(form):
     if match := re.fullmatch(r"[<>|]ml_dtypes\.(\w+)", form):
         meet("dtype text", "ml_dtypes")
-        require(match[1] in ITEMSIZES, "an ml_dtypes type is in the table")
-        return ITEMSIZES[match[1]]
+        require_known(match[1] in ML_DTYPES_ITEMSIZES, "ml_dtypes type", match[1])
+        return ML_DTYPES_ITEMSIZES[match[1]]
     meet("dtype text", "type string")
     match = re.fullmatch(r"[<>|]([biufcmMSUV])(\d+)(\[\w+\])?", form)
     require(match, "a type string is a byte order, a kind and a size")

@@ -1,4 +1,4 @@
-"""The dtypes that have a code."""
+"""The dtypes that have a code, and those of ml_dtypes that have none."""
 
 # In the order of their codes.
 ITEMSIZES = {
@@ -17,3 +17,4 @@ ITEMSIZES = {
     **dict.fromkeys(["int4", "uint4", "int2", "uint2"], 1),
 }
 NAMES = list(ITEMSIZES)
+ML_DTYPES_ITEMSIZES = {**ITEMSIZES, "int1": 1, "uint1": 1, "float8_e5m3fnu": 1, "bcomplex32": 4}
