@@ -11,8 +11,9 @@ from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer
 
 from hans.codec.round_trip import compress, is_thorough
-from hans.core.errors import ParameterError, UnsupportedFormatError
-from hans.integrations._raw_frames import CHUNK_THREADS, decode_raw
+from hans.core.errors import ParameterError
+from hans.core.results import check_output_size
+from hans.integrations._raw_frames import CHUNK_THREADS, decode_raw, known_options
 
 __all__ = ["HansCodec"]
 
@@ -21,23 +22,25 @@ NAME = "hans"
 
 @dataclass(frozen=True, kw_only=True)
 class HansCodec(BytesBytesCodec):
-    """A compressor: pass it as `compressors=`. Each chunk becomes one frame."""
+    """A compressor: pass it as `compressors=`. Each chunk becomes one frame.
+
+    `max_output_size` refuses to decode a larger chunk. It is the reader's choice, and is not stored.
+    """
 
     is_fixed_size = False
 
     level: str = "fast"
+    max_output_size: int | None = None
 
     def __post_init__(self) -> None:
         is_thorough(self.level)
+        check_output_size(0, self.max_output_size)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "HansCodec":
         if data.get("name") != NAME:
             raise ParameterError(f'the codec\'s name must be "{NAME}", not {data.get("name")!r}')
-        configuration = data.get("configuration") or {}
-        if unknown := configuration.keys() - {"level"}:
-            raise UnsupportedFormatError(f"the codec has unknown options {sorted(unknown)}; upgrade hans")
-        return cls(**configuration)
+        return cls(**known_options(data.get("configuration") or {}, "level", "max_output_size"))
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": NAME, "configuration": {"level": self.level}}
@@ -45,14 +48,23 @@ class HansCodec(BytesBytesCodec):
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError("the size of a compressed chunk depends on its data")
 
-    async def _encode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
+    def _encode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
         typed = _typed(chunk_data.as_numpy_array(), chunk_spec)
-        frame = await asyncio.to_thread(compress, typed, level=self.level, threads=CHUNK_THREADS)
+        frame = compress(typed, level=self.level, threads=CHUNK_THREADS)
         return chunk_spec.prototype.buffer.from_bytes(frame)
 
-    async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
-        data = await asyncio.to_thread(decode_raw, np.ascontiguousarray(chunk_data.as_numpy_array()))
+    def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
+        # Only zarr knows the codecs before this one. Its newer releases pass on the size that they imply.
+        limit = getattr(chunk_spec, "_decode_limit", None)
+        chunk = np.ascontiguousarray(chunk_data.as_numpy_array())
+        data = decode_raw(chunk, None, self.max_output_size, getattr(limit, "nbytes", None))
         return chunk_spec.prototype.buffer.from_bytes(data.data)
+
+    async def _encode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
+        return await asyncio.to_thread(self._encode_sync, chunk_data, chunk_spec)
+
+    async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> Buffer:
+        return await asyncio.to_thread(self._decode_sync, chunk_data, chunk_spec)
 
 
 def _typed(data: np.ndarray[Any, Any], spec: ArraySpec) -> np.ndarray[Any, Any]:

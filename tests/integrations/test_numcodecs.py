@@ -62,3 +62,57 @@ def test_bad_input_is_explained():
     for options in ({"level": 3}, {"dtype": "nonsense"}, {"dtype": [("a", "f4")]}):
         with pytest.raises(hans.ParameterError, match=next(iter(options))):
             Hans(**options)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_the_checks_that_numcodecs_puts_its_own_codecs_through(level, tmp_path, monkeypatch):
+    from numcodecs.tests import common
+
+    codec = Hans(level=level)
+    arrays = [x for name, x in ARRAYS.items() if name not in ("bfloat16", "empty")]
+    arrays += [np.array(common.greetings), X[0] > 0, np.arange(1000).astype("m8[ns]")]
+    for x in arrays:
+        common.check_encode_decode(x, codec)
+    common.check_config(codec)
+    common.check_config(Hans(dtype="bfloat16", max_output_size=5))
+    common.check_err_encode_object_buffer(codec)
+    common.check_err_decode_object_buffer(codec)
+    monkeypatch.setattr(common, "Hans", Hans, raising=False)
+    common.check_repr(f"Hans(dtype='float16', level='{level}')")
+    monkeypatch.chdir(tmp_path)
+    common.check_backwards_compatibility("hans", arrays, [codec])
+
+
+def test_references_in_a_structure_are_a_type_error_too():
+    chunk, x = Hans().encode(np.arange(4)), np.zeros(4, [("a", object)])
+    for call in (lambda: Hans().encode(x), lambda: Hans().decode(chunk, x), lambda: hans.compress(x)):
+        with pytest.raises(TypeError, match="objects"):
+            call()
+
+
+def test_max_output_size_is_obeyed_and_not_stored():
+    chunk = Hans().encode(X)
+    assert bytes(Hans(max_output_size=X.nbytes).decode(chunk)) == X.tobytes()
+    codec = numcodecs.get_codec({"id": "hans", "max_output_size": X.nbytes - 1})
+    for out in (None, np.empty_like(X)):
+        with pytest.raises(hans.ParameterError, match=f"max_output_size={X.nbytes - 1}"):
+            codec.decode(chunk, out)
+    assert codec.get_config() == {"id": "hans", "level": "fast", "dtype": None}
+    with pytest.raises(hans.ParameterError, match="max_output_size"):
+        Hans(max_output_size="1M")
+
+
+def test_options_from_a_newer_release():
+    assert numcodecs.get_codec({"id": "hans", "_note": 1}) == Hans()
+    with pytest.raises(hans.UnsupportedFormatError, match=r"future.*newer release"):
+        numcodecs.get_codec({"id": "hans", "future": 1})
+
+
+def test_labels_that_the_first_release_stored_open_without_importing_ml_dtypes():
+    code = """import sys, numcodecs
+for label in ("int1", "uint1", "float8_e5m3fnu", "complex32", "bcomplex32", ">c4", ">V4", ">V1"):
+    codec = numcodecs.get_codec({"id": "hans", "level": "fast", "dtype": label})
+    assert bytes(codec.decode(codec.encode(b"abcd" * 999))) == b"abcd" * 999
+    assert numcodecs.get_codec(codec.get_config()) == codec
+print("ml_dtypes" in sys.modules)"""
+    assert run_python(code) == "False"

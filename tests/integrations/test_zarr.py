@@ -96,3 +96,73 @@ def test_xarray_on_a_dask_cluster(tmp_path):
             assert_same(xarray.open_zarr(path).x.compute().values, X)
             assert_same(dask.array.from_zarr(str(path / "x")).compute(), X)
             assert stored_size(path) < 0.86 * X.nbytes
+
+
+def test_the_synchronous_path_needs_no_event_loop_and_writes_the_same(tmp_path):
+    from zarr.core.buffer import default_buffer_prototype
+
+    codec, prototype = HansCodec(), default_buffer_prototype()
+    array = zarr.create_array(tmp_path, data=X, chunks=X.shape, compressors=codec)
+    config = zarr.core.array_spec.ArrayConfig.from_dict({})
+    spec = zarr.core.array_spec.ArraySpec(X.shape, array.metadata.data_type, 0, config, prototype)
+    chunk = codec._encode_sync(prototype.buffer.from_bytes(X.tobytes()), spec)
+    assert chunk.to_bytes() == (tmp_path / "c/0/0").read_bytes()
+    assert codec._decode_sync(chunk, spec).to_bytes() == X.tobytes()
+
+
+@pytest.mark.parametrize("shards", [None, (200, 200)])
+def test_zarrs_synchronous_pipeline_takes_the_codec(tmp_path, shards, monkeypatch):
+    if not hasattr(zarr.core.codec_pipeline, "FusedCodecPipeline"):
+        pytest.skip("this zarr has no synchronous pipeline")
+    monkeypatch.setattr(HansCodec, "_encode_single", None)
+    monkeypatch.setattr(HansCodec, "_decode_single", None)
+    with zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}):
+        zarr.create_array(tmp_path, data=X, chunks=(100, 50), shards=shards, compressors=BY_NAME)
+        assert_same(zarr.open_array(tmp_path)[:], X)
+
+
+def test_max_output_size_is_obeyed_and_not_stored(tmp_path):
+    array = zarr.create_array(tmp_path, data=X, chunks=X.shape, compressors=HansCodec(max_output_size=99))
+    with pytest.raises(hans.ParameterError, match="max_output_size=99"):
+        array[:]
+    assert json.loads((tmp_path / "zarr.json").read_text())["codecs"][-1]["configuration"] == {
+        "level": "fast"
+    }
+    assert_same(zarr.open_array(tmp_path)[:], X)
+    with pytest.raises(hans.ParameterError, match="max_output_size"):
+        HansCodec(max_output_size=-1)
+
+
+@pytest.mark.parametrize(("zarr_format", "compressor"), [(3, BY_NAME), (2, {"id": "hans"})])
+def test_a_reader_sets_the_limit_in_zarrs_configuration(tmp_path, zarr_format, compressor):
+    zarr.create_array(tmp_path, data=X, chunks=X.shape, zarr_format=zarr_format, compressors=compressor)
+    key = "codec_pipeline.max_decompressed_nbytes"
+    with zarr.config.set({key: X.nbytes}):
+        assert_same(zarr.open_array(tmp_path)[:], X)
+    with zarr.config.set({key: X.nbytes - 1}), pytest.raises(hans.ParameterError, match=key):
+        zarr.open_array(tmp_path)[:]
+
+
+def test_a_chunk_larger_than_its_array_says_is_not_decoded(tmp_path):
+    pytest.importorskip("zarr.core.decode_limit", reason="this zarr does not tell codecs the size")
+    zarr.create_array(tmp_path, data=X[0], compressors=BY_NAME)
+    (tmp_path / "c/0").write_bytes(hans.compress(X))
+    with pytest.raises(hans.ParameterError, match=f"more than the {X[0].nbytes} that the array's metadata"):
+        zarr.open_array(tmp_path)[:]
+
+
+def test_an_option_that_may_be_skipped():
+    assert HansCodec.from_dict({"name": "hans", "configuration": {"_note": 1}}) == HansCodec()
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "int1", "float8_e5m3fnu", "complex32", "bcomplex32"])
+def test_types_of_ml_dtypes_round_trip_or_are_refused_by_zarr(tmp_path, name):
+    x = np.frombuffer(X.tobytes(), getattr(pytest.importorskip("ml_dtypes", "0.7"), name))
+    try:
+        zarr.create_array(tmp_path / "plain", data=x)
+    except ValueError:
+        with pytest.raises(ValueError, match="data type"):
+            zarr.create_array(tmp_path / "ours", data=x, compressors=BY_NAME)
+    else:
+        zarr.create_array(tmp_path / "ours", data=x, compressors=BY_NAME)
+        assert_same(zarr.open_array(tmp_path / "ours")[:], zarr.open_array(tmp_path / "plain")[:])
