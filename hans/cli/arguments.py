@@ -62,6 +62,12 @@ def _build_parser() -> argparse.ArgumentParser:
             add("--max-output-size", type=_size, metavar="SIZE", help="refuse to write more, such as 20G")
         if name in ("compress", "decompress", "verify"):
             add("--base", metavar="PATH", help="the earlier model that a delta is against")
+        if name == "compress":
+            add("--old-base", metavar="PATH", help="the input is a delta against this: move it to --base")
+            hub = command.add_argument_group("Hub models").add_argument
+            hub("--revision", metavar="REVISION", help="a branch, tag or commit; default: main")
+            hub("--include", action="append", metavar="GLOB", help="fetch only these files; may be repeated")
+            hub("--exclude", action="append", metavar="GLOB", help="leave out these files; may be repeated")
         add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
         add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
         add("--json", action="store_true", help="print one JSON object for each input")

@@ -9,6 +9,7 @@ from typing import Any
 from hans.cli.convert import files_of, input_of
 from hans.cli.display import human, printable, share, table
 from hans.files.base import open_model
+from hans.files.base_hint import BaseHint
 from hans.files.container import Container
 from hans.files.folders import WEIGHT_SUFFIXES
 from hans.files.formats import detect
@@ -31,12 +32,14 @@ def run(arguments: argparse.Namespace, name: str) -> None:
                 source = spool(source, cleanup)
             original, contents = open_model(source, None, arguments.threads)
             container = original if isinstance(original, Container) else None
+            hint = container.base_hint if container else None
             fields: dict[str, Any] = {
                 "input": source.name,
                 "format": contents.format,
                 "original_bytes": original.size,
                 "compressed_bytes": source.size if container else None,
                 "needs_base": bool(container and container.needs_base),
+                "base": hint.as_json() if hint else None,
                 "problem": contents.problem,
                 "metadata": contents.metadata,
                 "tensors": [
@@ -60,7 +63,9 @@ def _as_text(fields: dict[str, Any]) -> str:
     line = f"{fields['input']}: {fields['format']}, {len(fields['tensors'])} tensors, {human(size)}"
     if stored is not None:
         line += f", compressed to {human(stored)} ({share(stored, size)})"
-    lines = [printable(line + (", against a base" if fields["needs_base"] else ""))]
+    if fields["needs_base"]:
+        line += ", against a base" + (f" named {BaseHint(**fields['base'])}" if fields["base"] else "")
+    lines = [printable(line)]
     if fields["problem"]:
         lines.append(printable(f"not understood: {fields['problem']}"))
     rows = [["name", "dtype", "shape", "size", *(["compressed"] if stored else [])]]

@@ -1,11 +1,9 @@
 """An earlier model, as a file or a folder, plain or compressed, whose tensors are looked up by name."""
 
 import os
-import threading
-from collections import OrderedDict
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,16 @@ from hans.core.errors import MismatchError, ParameterError
 from hans.core.pending_file import is_path
 from hans.core.pool import thread_count
 from hans.files import formats, records
+from hans.files.base_file import BaseFile
+from hans.files.base_hint import BaseHint, hint_for
 from hans.files.container import Container
 from hans.files.contents import Contents, Tensor, as_stored
-from hans.files.sources import Source, name_of, open_source
+from hans.files.file_objects import identities
+from hans.files.sources import Source, name_of
 from hans.files.walk import walk
 
 _MAX_OPEN = 32
+_SUFFIX = re.compile(re.escape(records.SUFFIX) + r"\Z", re.IGNORECASE)
 
 
 def open_model(
@@ -39,17 +41,19 @@ class _Namesakes:
 
     def __init__(self) -> None:
         self.at: dict[str, tuple[int, Tensor]] = {}
+        # Not a cached_property, whose lock a forked child could inherit held.
+        self._firsts: tuple[dict[str, str], dict[str, str], str] | None = None
 
     def nearest(self, wanted: str) -> str:
         if wanted in self.at:
             return wanted
         if len(self.at) == 1:
             return next(iter(self.at))
+        self._firsts = self._firsts or self._find_firsts()
         (by_folder, by_name, first), (folder, name) = self._firsts, os.path.split(wanted)
         return by_folder.get(folder, by_name.get(name, first))
 
-    @cached_property
-    def _firsts(self) -> tuple[dict[str, str], dict[str, str], str]:
+    def _find_firsts(self) -> tuple[dict[str, str], dict[str, str], str]:
         places = sorted(self.at, reverse=True)
         return {os.path.dirname(p): p for p in places}, {os.path.basename(p): p for p in places}, places[-1]
 
@@ -57,38 +61,39 @@ class _Namesakes:
 class Base:
     """Where several files hold the same name, as in a pipeline's folder, each is told apart by its path."""
 
-    def __init__(self, location: Any, threads: int | None) -> None:
-        self.name, self._threads, self._lock = name_of(location), threads, threading.Lock()
-        self._open: OrderedDict[int, Source] = OrderedDict()
-        self._containers: dict[int, Container] = {}  # kept while closed, as an index can be long
+    def __init__(self, location: Any, threads: int | None, hint: BaseHint | None = None) -> None:
+        self.name, self._threads = hint.name if hint else name_of(location), threads
+        self.hint = hint or hint_for(self.name)
+        self._files: list[BaseFile] = []  # those that hold tensors
+        self._originals: list[Source] = []  # and what each restores to
         self._tensors: dict[str, _Namesakes] = {}
         is_folder = is_path(location) and os.path.isdir(location)
-        self._files: list[Any] = (
-            [Path(location, p) for p in walk(Path(location)).files] if is_folder else [location]
-        )
-        for number, file in enumerate(self._files):
-            place = file.relative_to(location).as_posix() if is_folder else os.path.basename(self.name)
-            source, contents = self._load(number)
-            if isinstance(source, Container) and source.needs_base:
-                if is_folder:  # deltas may be kept beside their base
-                    continue
-                self.close()
-                raise ParameterError(f"the base {self.name} is itself a delta: decompress it first")
-            for stored in filter(None, map(as_stored, filter(formats.is_settled, contents.tensors))):
-                namesakes = self._tensors.setdefault(
-                    f"{stored_name(stored.dtype)}\0{stored.name}", _Namesakes()
+        members = [Path(location, p) for p in walk(Path(location)).files] if is_folder else [location]
+        self._identities: set[Hashable] = identities(location).union(*map(identities, members))
+        self._paths = [Path(member).absolute() for member in members if is_path(member)]
+        self._entries: set[Path] = set()  # found when first needed
+        try:
+            for member in members:
+                place = member.relative_to(location).as_posix() if is_folder else os.path.basename(self.name)
+                self._add(BaseFile(member), _SUFFIX.sub("", place), is_folder)
+            if not self._tensors:
+                raise MismatchError(
+                    f"the base {self.name} holds no tensors that hans can read, or only deltas"
                 )
-                namesakes.at[place.removesuffix(records.SUFFIX)] = number, stored
-        if not self._tensors:
+        except BaseException:
             self.close()
-            raise MismatchError(f"the base {self.name} holds no tensors that hans can read, or only deltas")
+            raise
 
-    def holds(self, path: Path) -> bool:
-        return path.exists() and _identity(path) in self._identities
+    def holds(self, file: Any) -> bool:
+        """Whether a path or a file object leads to any of the base."""
+        return not self._identities.isdisjoint(identities(file))
 
-    def depends_on(self, path: Path) -> bool:
-        """Whether removing this directory entry would take a file from the base."""
-        return _entry(path) in self._entries
+    def depends_on(self, file: Any) -> bool:
+        """Whether removing this would take a file from the base. Another link to the same data would not."""
+        if not is_path(file) or not self._paths:
+            return self.holds(file)
+        self._entries = self._entries or {entry for p in self._paths for entry in (_entry(p), p.resolve())}
+        return _entry(file) in self._entries
 
     def match(self, block: Tensor, place: str) -> tuple[str, int] | None:
         """The key and the size of the tensor that `block`, from the file at `place`, can be coded against."""
@@ -96,7 +101,9 @@ class Base:
         if not (namesakes := self._tensors.get(name)):
             return None
         best = namesakes.nearest(place)
-        return f"{best}\0{name}", namesakes.at[best][1].nbytes
+        number, tensor = namesakes.at[best]
+        self._files[number].is_watched = True
+        return f"{best}\0{name}", tensor.nbytes
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         place, _, typed_name = name.partition("\0")
@@ -107,63 +114,49 @@ class Base:
             raise MismatchError(
                 f"the base {self.name} is not the right one: it lacks the {tensor}, or part of it"
             )
-        with self._lock:
-            source = self._open.get(found[0]) or self._reopen(found[0])
-            if len(self._files) > _MAX_OPEN:  # another thread could close it
-                source.fill(found[1].offset + offset, buffer)
-                return
-        source.fill(found[1].offset + offset, buffer)
+        self._originals[found[0]].fill(found[1].offset + offset, buffer)
+
+    def check_unchanged(self) -> None:
+        """A delta against bytes that are no longer there could never be restored."""
+        for file in self._files:
+            if file.is_watched:
+                file.check_unchanged(self._threads)
 
     def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
+        for source in (*self._files, *self._originals):
+            source.close()
 
-    @cached_property
-    def _identities(self) -> set[tuple[int, int]]:
-        return {_identity(file) for file in self._files if is_path(file)}
-
-    @cached_property
-    def _entries(self) -> set[Path]:
-        return {
-            entry for file in self._files if is_path(file) for entry in (_entry(file), Path(file).resolve())
-        }
-
-    def _load(self, number: int) -> tuple[Source, Contents]:
-        try:
-            source, contents = open_model(self._reopen(number), None, self._threads)
-        except BaseException:
-            self.close()
-            raise
-        if isinstance(source, Container):
-            self._open[number] = self._containers[number] = source
-        return source, contents
-
-    def _reopen(self, number: int) -> Source:
-        if len(self._open) >= _MAX_OPEN:
-            self._open.popitem(last=False)[1].close()
-        self._open[number] = open_source(self._files[number])
-        if container := self._containers.get(number):
-            container.file, self._open[number] = self._open[number], container
-        return self._open[number]
+    def _add(self, file: BaseFile, place: str, is_member: bool) -> None:
+        number = len(self._files)
+        self._files.append(file)
+        original, contents = open_model(file, None, self._threads)
+        file.is_watched = False  # until a delta is written against it
+        is_delta = isinstance(original, Container) and original.needs_base
+        if is_delta and not is_member:  # in a folder, deltas may be kept beside their base
+            raise ParameterError(f"the base {self.name} is itself a delta: decompress it first")
+        if is_delta or not contents.tensors:
+            self._files.pop().close()
+            return
+        self._originals.append(original)
+        if number >= _MAX_OPEN:
+            file.let_go()
+        for stored in filter(None, map(as_stored, filter(formats.is_settled, contents.tensors))):
+            namesakes = self._tensors.setdefault(f"{stored_name(stored.dtype)}\0{stored.name}", _Namesakes())
+            namesakes.at[place] = number, stored
 
 
 @contextmanager
-def open_base(location: Any, threads: int | None) -> Iterator[Base | None]:
+def open_base(location: Any, threads: int | None, hint: BaseHint | None = None) -> Iterator[Base | None]:
     thread_count(threads, 1)
     if isinstance(location, Base):  # opened once, for many files
         yield location
         return
-    base = None if location is None else Base(location, threads)
+    base = None if location is None else Base(location, threads, hint)
     try:
         yield base
     finally:
         if base:
             base.close()
-
-
-def _identity(path: Any) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_dev, status.st_ino
 
 
 def _entry(path: Any) -> Path:

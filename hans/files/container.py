@@ -5,11 +5,12 @@ from typing import Protocol
 
 from hans.codec._checksum import checksum
 from hans.codec._frame_decoder import Frame
-from hans.core.errors import CorruptDataError, MismatchError, ParameterError
+from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.memory import Scratch
 from hans.core.pool import run_tasks
 from hans.core.view import TensorView, view_of
 from hans.files import records
+from hans.files.base_hint import missing_base
 from hans.files.index import find_index
 from hans.files.records import Kind, Record
 from hans.files.sources import Source
@@ -41,7 +42,7 @@ def base_part(
     if not record.note:
         return None
     if base is None:
-        raise missing_base(source)
+        raise missing_base(source.name)
     (offset,), name = records.BASE_NOTE.unpack_from(record.note), record.note[records.BASE_NOTE.size :]
     buffer = new_buffer(size)
     try:
@@ -51,10 +52,6 @@ def base_part(
             f"{source.name} has an impossible record at byte {record.payload_start}"
         ) from None
     return view_of(buffer, "base")
-
-
-def missing_base(source: Source) -> MismatchError:
-    return MismatchError(f"{source.name} was compressed against a base, and none was given")
 
 
 class Records(Source):
@@ -193,6 +190,6 @@ class Container(Records):
     ) -> None:
         super().__init__(file, base, threads)
         index = find_index(file, self._flags, max_output_size)
-        self.contents = index.contents
+        self.contents, self.base_hint = index.contents, index.base
         for entry in zip(index.sizes, index.lengths, index.checks, strict=True):
             self.add(*entry)

@@ -10,10 +10,11 @@ import zstandard
 
 from hans.codec._checksum import checksum
 from hans.core import dtypes
-from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
+from hans.core.errors import CorruptDataError, HansError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_INDEX
 from hans.core.results import check_index_size
 from hans.files import records
+from hans.files.base_hint import BaseHint, parse_hint
 from hans.files.contents import Contents, NotUnderstood, PastLimit, Tensor
 from hans.files.json_limits import check_list_of_tensors
 from hans.files.sources import PIECE, Source
@@ -32,6 +33,7 @@ class Index:
     sizes: list[int]  # of each record, in the original
     lengths: list[int]  # and in the container
     checks: list[int]  # each record's `content`
+    base: BaseHint | None = None
 
 
 def pack_index(index: Index, position: int, name: str) -> bytes:
@@ -60,6 +62,16 @@ def find_index(source: Source, flags: int, max_output_size: int | None) -> Index
     return read_index(source, records.read_record(source, position, original_size, flags), max_output_size)
 
 
+def find_hint(source: Source, max_output_size: int | None = None) -> BaseHint | None:
+    """What a delta says of its base, if its index is within reach and intact."""
+    if source.size is None or not records.is_delta(source):
+        return None
+    try:
+        return find_index(source, records.read_flags(source), max_output_size).base
+    except HansError:
+        return None
+
+
 def read_index(source: Source, record: records.Record, max_output_size: int | None) -> Index:
     """Read the index from its record on, and check that the container ends there."""
     position = record.end - record.length
@@ -85,7 +97,7 @@ def read_index(source: Source, record: records.Record, max_output_size: int | No
 
 def _as_json(index: Index) -> bytes:
     contents = index.contents
-    fields = {
+    fields: dict[str, Any] = {
         "format": contents.format,
         "problem": contents.problem,
         "metadata": contents.metadata,
@@ -97,6 +109,8 @@ def _as_json(index: Index) -> bytes:
         "lengths": index.lengths,
         "checks": index.checks,
     }
+    if index.base:
+        fields["_base"] = index.base.as_json()
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
@@ -124,7 +138,7 @@ def _pieces(payload: bytes, size: int) -> Iterator[bytes]:
 
 
 def _parse(source: Source, fields: Any) -> Index:
-    if unknown := _typed(fields, dict).keys() - _KEYS:
+    if unknown := {key for key in _typed(fields, dict) if not key.startswith("_")} - _KEYS:
         raise records.unknown(source, f"the unknown key {min(unknown)!r:.80} in its index")
     metadata, problem = _typed(fields["metadata"], dict | None), _typed(fields["problem"], str | None)
     try:
@@ -134,7 +148,8 @@ def _parse(source: Source, fields: Any) -> Index:
     for value in (metadata or {}).values():
         _typed(value, str)
     contents = Contents(_typed(fields["format"], str), tensors, [], metadata, problem)
-    return Index(contents, *(_typed(fields[key], list) for key in ("sizes", "lengths", "checks")))
+    sizes, lengths, checks = (_typed(fields[key], list) for key in ("sizes", "lengths", "checks"))
+    return Index(contents, sizes, lengths, checks, parse_hint(fields.get("_base")))
 
 
 def _parse_tensor(

@@ -8,12 +8,13 @@ import numpy as np
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.devices import parse_device
 from hans.core.dtypes import DType, little_endian
-from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
+from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnsupportedFormatError
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
 from hans.cuda.opening import open_gpu
 from hans.files.base import open_base, open_model
-from hans.files.container import Container, missing_base
+from hans.files.base_hint import missing_base, wrong_base
+from hans.files.container import Container
 from hans.files.contents import Tensor, row_major
 from hans.files.formats import detect
 from hans.files.formats.safetensors import LABELS
@@ -54,8 +55,9 @@ class safe_open:
             self._source, contents = open_model(
                 file, cleanup.enter_context(open_base(base, threads)), threads, max_output_size
             )
+            self._base_hint = self._source.base_hint if isinstance(self._source, Container) else None
             if isinstance(self._source, Container) and self._source.needs_base and base is None:
-                raise missing_base(file)
+                raise missing_base(file.name, self._base_hint)
             if contents.problem:  # a part of a model must not pass for the whole
                 is_damaged = self._source is file and detect(file) == "safetensors"
                 error = (
@@ -117,8 +119,16 @@ class safe_open:
         self._check_open()
         offset, shape, strides = select(tensor, index)
         check_output_size(int(np.prod(shape, dtype=object)) * tensor.dtype.itemsize, self._max_output_size)
-        if device == "cpu":
-            return self._read_on_host(tensor.dtype, offset, shape, strides, self._framework)
+        try:
+            if device == "cpu":
+                return self._read_on_host(tensor.dtype, offset, shape, strides, self._framework)
+            return self._read_on_gpu(tensor, offset, shape, strides, device)
+        except MismatchError as error:
+            raise wrong_base(error, self._base_hint) from None
+
+    def _read_on_gpu(
+        self, tensor: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], device: str
+    ) -> Any:
         with open_gpu(device, self._framework) as gpu:
             result = gpu.empty(shape, little_endian(tensor.dtype))
             view = gpu.view(result, "result")

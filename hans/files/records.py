@@ -86,6 +86,11 @@ def is_container(source: Source) -> bool:
     return start[:4] == CONTAINER_MAGIC or start[4:] == preamble(start[5], start[4])[4:]
 
 
+def is_delta(source: Source) -> bool:
+    start = source.read(0, PREAMBLE.size)
+    return len(start) == PREAMBLE.size and start == preamble(start[5], start[4]) and bool(start[5] & HAS_BASE)
+
+
 def unknown(source: Source, what: str) -> UnsupportedFormatError:
     return UnsupportedFormatError(f"{source.name} has {what}; upgrade hans to read it")
 

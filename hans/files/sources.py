@@ -10,10 +10,12 @@ from typing import IO, Any
 
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.pending_file import is_path
+from hans.files.file_objects import is_plain_file, unwrapped
 
 PathLike = str | os.PathLike[str]
 PathOrFile = PathLike | IO[bytes]
 PIECE = 1 << 16
+UNNAMED = "the file object"
 
 
 class Source(ABC):
@@ -42,6 +44,10 @@ class Source(ABC):
         if self.read_into(offset, buffer) < len(buffer):
             raise CorruptDataError(f"{self.name} is truncated: it ends before byte {offset + len(buffer)}")
 
+    def has_changed(self) -> bool:
+        """Since it was opened, as far as the file system tells."""
+        return False
+
     def close(self) -> None:  # noqa: B027
         """Release what this source opened."""
 
@@ -52,25 +58,38 @@ class Source(ABC):
         self.close()
 
 
-class FileSource(Source):
+class DescriptorSource(Source):
     """Positioned reads share no offset, so threads and forked children cannot disturb each other."""
 
-    def __init__(self, file: IO[bytes], name: str, owned: bool = True) -> None:
-        self._file, self.name, self._owned = file, name, owned
+    def __init__(self, file: IO[bytes], name: str, start: int = 0) -> None:
+        self._file, self.name, self._start = file, name, start
         self.status = os.fstat(file.fileno())
-        self.size = self.status.st_size
+        self.size = max(self.status.st_size - start, 0)
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
         done = 0
         while done < len(buffer):
-            if not (count := os.preadv(self._file.fileno(), [buffer[done:][: 1 << 30]], offset + done)):
+            if not (
+                count := os.preadv(self.fileno(), [buffer[done:][: 1 << 30]], self._start + offset + done)
+            ):
                 break
             done += count
         return done
 
     def has_changed(self) -> bool:
-        now = os.fstat(self._file.fileno())
+        now = os.fstat(self.fileno())
         return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)
+
+
+class FileSource(DescriptorSource):
+    """A whole file that hans opened."""
+
+    def __init__(self, file: IO[bytes], name: str, owned: bool = True) -> None:
+        super().__init__(file, name)
+        self._owned = owned
 
     def close(self) -> None:
         if self._owned:
@@ -78,16 +97,27 @@ class FileSource(Source):
 
 
 class SeekingSource(Source):
-    """A caller's seekable file object, from its current position on."""
+    """A caller's seekable file object, from its current position on.
+
+    A forked child has its own copy of one in memory. Any other may share an offset or a connection with
+    the parent, or hold a lock that was taken at the time, so the child must not touch it.
+    """
 
     def __init__(self, file: IO[bytes], name: str) -> None:
-        self._file, self.name, self._lock = file, name, threading.Lock()
+        self._file, self.name, self._opener = file, name, os.getpid()
+        self._locks: dict[int, threading.Lock] = {}  # by process: the parent's may be held for ever
         self._start = file.tell()
         file.seek(0, os.SEEK_END)
         self.size = file.tell() - self._start
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
-        with self._lock:
+        process = os.getpid()
+        if process != self._opener and not isinstance(unwrapped(self._file), io.BytesIO):
+            raise ParameterError(
+                f"{self.name} is a {type(self._file).__name__} that was opened before this process was"
+                " forked, and cannot be shared: open it again in each process, or pass a path"
+            )
+        with self._locks.setdefault(process, threading.Lock()):
             self._file.seek(self._start + offset)
             return _read_fully(self._file, buffer)
 
@@ -129,7 +159,7 @@ class SourceFile(io.RawIOBase):
     """A source as a file object, for parsers."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
+        self._source, self._position, self.name = source, 0, source.name
 
     def readable(self) -> bool:
         return True
@@ -152,7 +182,7 @@ class SourceFile(io.RawIOBase):
 
 def name_of(file: Any) -> str:
     name = file if is_path(file) else getattr(file, "name", None) or getattr(file, "path", None)
-    return os.fspath(name) if name and is_path(name) else "the file object"
+    return os.fspath(name) if name and is_path(name) else UNNAMED
 
 
 def open_source(source: Any) -> Source:
@@ -164,6 +194,9 @@ def open_source(source: Any) -> Source:
     if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
         raise ParameterError(f"expected a path or a binary file object, not {type(source).__name__}")
     if hasattr(source, "seekable") and source.seekable():
+        if is_plain_file(unwrapped(source)):
+            source.flush()
+            return DescriptorSource(source, name_of(source), source.tell())
         return SeekingSource(source, name_of(source))
     return PipeSource(source, name_of(source), owned=False)
 

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from hans.codec._checksum import checksum
-from hans.core.errors import CorruptDataError
+from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.pool import run_tasks
 from hans.core.view import view_of
 from hans.files import records
 from hans.files.base import Base
+from hans.files.base_hint import missing_base, wrong_base
 from hans.files.batches import MAX_BATCH_RECORDS, Batches, Options, Write
-from hans.files.container import Records, base_part, missing_base, new_buffer, open_frame
-from hans.files.index import Index, read_index
+from hans.files.container import Records, base_part, new_buffer, open_frame
+from hans.files.index import Index, find_hint, read_index
 from hans.files.records import Kind, Record
 from hans.files.sources import FileSource, PipeSource, Source
 
@@ -41,7 +42,7 @@ def unpack(
     """
     flags = records.read_flags(source)
     if flags & records.HAS_BASE and base is None:
-        raise missing_base(source)
+        raise missing_base(source.name, find_hint(source, max_output_size))
     if isinstance(source, PipeSource):
         source.stop_remembering()
     with ExitStack() as cleanup:
@@ -60,7 +61,10 @@ def unpack(
                 copies.append(record)
                 batches.wait()
             jobs, following = _next_batch(source, record, flags, batches)
-            run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
+            try:
+                run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
+            except MismatchError as error:
+                raise wrong_base(error, find_hint(source, max_output_size)) from None
             batches.send([batches.output[: sum(job.record.size for job in jobs)]])
             if isinstance(following, CorruptDataError):
                 raise following

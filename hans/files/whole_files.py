@@ -5,6 +5,7 @@ from hans.core.results import check_output_size
 from hans.files.base import open_base
 from hans.files.batches import Options
 from hans.files.converting import convert
+from hans.files.rebasing import original_of
 from hans.files.sources import PathOrFile
 from hans.files.transfer import Action, Settings
 
@@ -17,17 +18,23 @@ def compress_file(
     base: PathOrFile | None = None,
     overwrite: bool = False,
     threads: int | None = None,
+    old_base: PathOrFile | None = None,
 ) -> None:
     """Compress a file or a folder, so that `decompress_file` restores it byte for byte.
 
     `src` and `dst` are paths or binary file objects, pipes included. `base` is an earlier version of the
     model, as a file or a folder, plain or compressed; restoring then needs it too. A path gets its file
     complete or not at all. A truncated model or a Git LFS pointer is compressed with a warning.
+
+    With `old_base`, `src` is a delta against that, and `dst` restores to the same original without it.
     """
-    with open_base(base, threads) as opened:
-        convert(
-            Action.COMPRESS, src, dst, Settings(is_thorough(level), opened, overwrite, None, Options(threads))
-        )
+    thorough, options = is_thorough(level), Options(threads)
+    with (
+        open_base(base, threads) as opened,
+        open_base(old_base, threads) as old,
+        original_of(src, dst, opened, old, overwrite, options) as source,
+    ):
+        convert(Action.COMPRESS, source, dst, Settings(thorough, opened, overwrite, None, options))
 
 
 def decompress_file(

@@ -178,10 +178,10 @@ def test_tiny_tensors_share_one_decoding_of_their_segment(monkeypatch):
 
 def test_each_file_of_a_base_is_parsed_and_resolved_once(tmp_path, monkeypatch):
     tensors, shards = {f"{i:03}": noise(300, i) for i in range(200)}, 40
-    for folder in ("base", "new"):
-        (tmp_path / folder).mkdir()
-        for shard in range(shards):
-            hans.save_file(dict(list(tensors.items())[shard::shards]), tmp_path / folder / f"{shard}.hans")
+    (tmp_path / "base").mkdir()
+    for shard in range(shards):
+        hans.save_file(dict(list(tensors.items())[shard::shards]), tmp_path / "base" / f"{shard}.hans")
+    hans.decompress_file(tmp_path / "base", tmp_path / "new")
     parsed, resolved = (count_calls(monkeypatch, base, name) for name in ("open_model", "_entry"))
     hans.save_file(tensors, file := io.BytesIO(), base=tmp_path / "base")
     assert len(parsed) == shards

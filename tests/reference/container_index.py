@@ -24,8 +24,9 @@ class Tensor(NamedTuple):
 def read_index(payload, records, original):
     """Returns the index, and its tensors by name."""
     index = json.loads(read_zstd_frame(payload).decode())
-    require_known(set(index) <= KEYS, "key", set(index) - KEYS)
-    require(set(index) == KEYS, "the index has every key")
+    binding = {key for key in index if not key.startswith("_")}
+    require_known(binding <= KEYS, "key", binding - KEYS)
+    require(binding == KEYS, "the index has every key")
     listed = list(zip(index["sizes"], index["lengths"], index["checks"], strict=True))
     require(listed == [(r.size, r.length, r.content) for r in records], "the index lists the records")
     require(all(isinstance(text, str) for text in (index["metadata"] or {}).values()), "metadata is text")
@@ -36,6 +37,16 @@ def read_index(payload, records, original):
     tensors = {name: _read_tensor(original, *fields) for name, *fields in index["tensors"]}
     require(len(tensors) == len(index["tensors"]), "tensors have different names")
     return index, tensors
+
+
+def base_hint(index):
+    """The name and the commit of a delta's base; None for either that is absent or malformed."""
+    hint = index.get("_base")
+    if not isinstance(hint, dict) or not isinstance(hint.get("name"), str) or not hint["name"]:
+        return None, None
+    commit = hint.get("commit")
+    is_commit = isinstance(commit, str) and len(commit) == 40 and set(commit) <= set("0123456789abcdef")
+    return hint["name"], commit if is_commit else None
 
 
 def _read_tensor(original, dtype, shape, offset, strides, declared):

@@ -1,0 +1,99 @@
+"""One file of a base, and the proof that what was read of it is still there."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hans.codec._checksum import checksum
+from hans.core.errors import MismatchError
+from hans.core.pending_file import is_path
+from hans.core.pool import run_tasks
+from hans.files.container import new_buffer
+from hans.files.sources import DescriptorSource, Source, open_source
+
+_COARSEST_CLOCK = 2 * 10**9  # nanoseconds; a second write this soon may leave a file's times as they were
+_SAMPLE = 32  # writes through a memory map may do so too, so one read in this many is always repeated
+
+
+class BaseFile(Source):
+    """After `let_go`, each read opens the path anew, so that threads and forked children share no state."""
+
+    def __init__(self, location: Any) -> None:
+        self._path = Path(location).absolute() if is_path(location) else None
+        source = open_source(location)
+        self._source: Source | None = source
+        self.name, self.size = source.name, source.size
+        self.is_watched = True
+        self._reads: list[tuple[int, int, int]] = []  # offset, size and checksum, while watched
+        self._reads_checked = 0
+        self._take_stamp(_stamp_of(source))
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        if self._source:
+            count = self._source.read_into(offset, buffer)
+        else:
+            with self._as_it_is_now() as source:
+                count = source.read_into(offset, buffer)
+        if self.is_watched and count:
+            self._reads.append((offset, count, checksum(buffer[:count])))
+        return count
+
+    def check_unchanged(self, threads: int | None) -> None:
+        """Reads again as much as the file's times leave in doubt."""
+        with self._as_it_is_now() as source:
+            stamp, reads = _stamp_of(source), self._reads
+            if stamp and stamp == self._stamp:
+                reads = reads[self._reads_checked :][:: -1 if self._is_recent else -_SAMPLE]
+            reads = sorted(set(reads))  # going back in a gzip file starts it over
+
+            def compare(task: int, _seat: int) -> None:
+                offset, size, expected = reads[task]
+                buffer = new_buffer(size)
+                if source.read_into(offset, buffer) < size or checksum(buffer) != expected:
+                    raise self._changed()
+
+            run_tasks(compare, len(reads), threads if stamp else 1)
+        self._reads_checked = len(self._reads)
+        if stamp != self._stamp:
+            self._take_stamp(stamp)
+
+    def let_go(self) -> None:
+        if self._path:
+            self.close()
+            self._source = None
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+
+    def _take_stamp(self, stamp: tuple[int, ...] | None) -> None:
+        self._stamp = stamp
+        self._is_recent = not stamp or time.time_ns() - stamp[-1] < _COARSEST_CLOCK
+
+    @contextmanager
+    def _as_it_is_now(self) -> Iterator[Source]:
+        """The path may have come to name another file."""
+        if not self._path and self._source:
+            yield self._source
+            return
+        try:
+            source = open_source(self._path)
+        except FileNotFoundError:
+            raise self._changed() from None
+        with source:
+            if source.size != self.size:
+                raise self._changed()
+            yield source
+
+    def _changed(self) -> MismatchError:
+        return MismatchError(f"the base {self.name} changed while it was in use")
+
+
+def _stamp_of(source: Source) -> tuple[int, ...] | None:
+    if not isinstance(source, DescriptorSource):
+        return None
+    status = os.fstat(source.fileno())
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
