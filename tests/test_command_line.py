@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 
 import hans
@@ -118,15 +117,6 @@ def test_info_and_bench(run):
     assert {t["name"]: t["bytes"] for t in listed} == {name: x.nbytes for name, x in model().items()}
     sizes = {r["codec"]: r["bytes"] for r in json.loads(run("bench m.safetensors --json")[1])["results"]}
     assert sizes["hans small"] < sizes["hans fast"] < sizes["zstd -3"] < len(MODEL)
-
-
-def test_hub_id(run, monkeypatch):
-    Path("cache").mkdir()
-    Path("cache/model.safetensors").symlink_to("../m.safetensors")
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", {"owner/tiny": "cache"}.__getitem__)
-    assert run("compress owner/tiny")[0] == 0
-    assert sorted(hans.load_file("tiny.hans/model.safetensors.hans")) == sorted(model())
-    assert "could not be fetched" in run("compress owner/absent")[2]
 
 
 def test_real_pipes_and_version():

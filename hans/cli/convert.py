@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from hans.cli.bases import open_base_of
+from hans.cli.bases import open_inputs
 from hans.cli.display import human, progress_bar, report, share
-from hans.cli.hub import download, is_hub_id
+from hans.cli.hub import is_hub_id
 from hans.codec.round_trip import is_thorough
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_path
@@ -42,10 +42,9 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     if is_hub_model and arguments.rm:
         raise ParameterError(f"{name} is no local file, so --rm cannot remove it")
     target = _target(arguments, name.rpartition("/")[2] if is_hub_model else name)
-    source = download(arguments, name) if is_hub_model else input_of(name)
     start = time.perf_counter()
     with (
-        open_base_of(arguments, source) as opened,
+        open_inputs(arguments, name if is_hub_model else input_of(name), target) as (source, opened),
         progress_bar(arguments, name, total_size(files_of(source))) as progress,
     ):
         settings = Settings(

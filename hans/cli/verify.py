@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from hans.cli.bases import open_base_of
+from hans.cli.bases import open_inputs
 from hans.cli.convert import files_of, input_of, total_size
 from hans.cli.display import human, progress_bar, report
 from hans.core.errors import CorruptDataError, HansError, UnsupportedFormatError
+from hans.files.base import Base
 from hans.files.batches import Options
 from hans.files.damage import damaged_tensors
 from hans.files.folders import restored_name
@@ -16,7 +17,11 @@ from hans.files.unpacking import unpack
 
 
 def run(arguments: argparse.Namespace, name: str) -> None:
-    source = input_of(name)
+    with open_inputs(arguments, input_of(name)) as (source, base):
+        _verify(arguments, name, source, base)
+
+
+def _verify(arguments: argparse.Namespace, name: str, source: Any, base: Base | None) -> None:
     everything = files_of(source)
     files = [file for file in everything if not isinstance(file, Path) or restored_name(file.name)]
     if not files:
@@ -24,10 +29,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     size, unchecked = 0, len(everything) - len(files)
     faults: list[HansError] = []
     damaged: list[str] = []
-    with (
-        open_base_of(arguments, source) as base,
-        progress_bar(arguments, name, total_size(files)) as progress,
-    ):
+    with progress_bar(arguments, name, total_size(files)) as progress:
         for file in files:
             with open_source(file) as opened:
                 try:
