@@ -61,6 +61,11 @@ def find_member(folder: Path, name: str) -> Path | None:
     return None
 
 
+def is_listed(folder: Path, name: str) -> bool:
+    """Whether a manifest says that the folder had the original `name`, be it there now or not."""
+    return any(_lookup(manifest, prefix + name) for _, manifest, prefix in _manifests(folder))
+
+
 def check_members(folder: Path, names: Iterable[str]) -> None:
     """Raises if the folder is unfinished, or one of these files is missing or is not the listed container.
 
