@@ -12,6 +12,7 @@ from libc.string cimport memset
 
 cdef enum:
     PROBE = 256  # bytes that are judged together
+    MAX_PROBE = 8 * PROBE
     STRIDE = 1024  # from probe to probe, once nothing has changed for SETTLED bytes
     SETTLED = 4096
     MIN_STRETCH = 768  # bytes; less does not pay for its record
@@ -23,6 +24,7 @@ cdef enum:
     NOISY = 600
     LOWEST = 6  # of their mean level; small integers of either sign lie beyond these
     HIGHEST = 80
+    MIN_PATIENCE = 512  # with a drift of scale, in a short stretch, which is likely to be one of many
     OCTAVE = 64  # the unit of a scale
 
 cdef struct Lane:
@@ -40,13 +42,13 @@ cdef struct Drift:
     Stretch before
 
 
-cdef void measure(const uint8_t* probe, Lane* lanes) noexcept nogil:
-    """Fills the lanes of each width, which for a width of w start at lanes[w]."""
+cdef int add_probe(const uint8_t* probe, Lane* lanes) noexcept nogil:
+    """Adds to eight lanes, and returns how many levels that was."""
     cdef uint16_t counts[16]
     cdef uint16_t totals[16]
     cdef uint16_t squares[16]
     cdef uint16_t level
-    cdef int row, i
+    cdef int row, i, count = 0
     for i in range(16):  # in this shape, compilers make vector code of it
         counts[i] = totals[i] = squares[i] = 0
         for row in range(PROBE // 16):
@@ -55,7 +57,21 @@ cdef void measure(const uint8_t* probe, Lane* lanes) noexcept nogil:
             totals[i] += level
             squares[i] += <uint16_t>(level * level) >> 2
     for i in range(8):
-        lanes[8 + i] = Lane(counts[i] + counts[8 + i], totals[i] + totals[8 + i], 4 * (squares[i] + squares[8 + i]))
+        count += counts[i] + counts[8 + i]
+        lanes[i].count += counts[i] + counts[8 + i]
+        lanes[i].total += totals[i] + totals[8 + i]
+        lanes[i].squares += 4 * (squares[i] + squares[8 + i])
+    return count
+
+
+cdef void measure(const uint8_t* data, Py_ssize_t at, Py_ssize_t size, Lane* lanes) noexcept nogil:
+    """Fills the lanes of each width, which for a width of w start at lanes[w]. Among zeros, it reads on."""
+    memset(lanes + 8, 0, 8 * sizeof(Lane))
+    cdef int i, count = add_probe(data + at, lanes + 8)
+    cdef Py_ssize_t end = min(at + MAX_PROBE, size)
+    while 0 < count < PROBE // 2 - MIN_COUNT and at + 2 * PROBE <= end:
+        at += PROBE
+        count += add_probe(data + at, lanes + 8)
     for i in range(4):
         lanes[4 + i] = joined(lanes[8 + i], lanes[12 + i])
     for i in range(2):
@@ -126,6 +142,24 @@ cdef Py_ssize_t edge(
     return last
 
 
+cdef Py_ssize_t turning_point(
+    const uint8_t* data, const Stretch* stretch, Py_ssize_t at, Py_ssize_t end, Lane later
+) noexcept nogil:
+    """Where levels stop being nearer to the stretch's than to the `later` ones. `at` is a multiple of 8."""
+    cdef int old = 16 * stretch.total // stretch.count, new = 16 * later.total // later.count
+    cdef int level, score = 0, best = 0
+    cdef Py_ssize_t last = at
+    at += stretch.top
+    while at < end:
+        level = 16 * (data[at] & 127)
+        if level:
+            score += magnitude(level - new) - magnitude(level - old)
+        if score > best:
+            best, last = score, at + 1
+        at += stretch.width
+    return last
+
+
 cdef Py_ssize_t follow(const uint8_t* data, Py_ssize_t size, Stretch* stretch, int64_t patience) noexcept nogil:
     """Takes in probes until the form changes, or the scale drifts. Returns where to look for the next stretch."""
     cdef Lane lanes[16]
@@ -137,7 +171,7 @@ cdef Py_ssize_t follow(const uint8_t* data, Py_ssize_t size, Stretch* stretch, i
     cdef int way
     drifts[0].excess = drifts[1].excess = 0
     while at + PROBE <= size:
-        measure(data + at, lanes)
+        measure(data, at, size, lanes)
         lane = lanes[stretch.width + stretch.top]
         if not has_form(lanes, stretch.width, stretch.top):
             if not lane.count or not is_top(lane) or find_form(lanes, &other):
@@ -145,15 +179,18 @@ cdef Py_ssize_t follow(const uint8_t* data, Py_ssize_t size, Stretch* stretch, i
             if not varies_by(lanes[2 + (stretch.top + 1) % 2], STEADY):
                 break
         apart = octaves_apart(stretch, lane.count, lane.total) if stretch.count else 0
+        if not is_half(stretch) and varies_by(lane, 2):  # where values span many octaves, one matters less
+            apart //= 2
         for way in range(2):
             if not drifts[way].excess:
-                drifts[way].since, drifts[way].before = at, stretch[0]
+                drifts[way].since, drifts[way].before = last, stretch[0]
             drifts[way].excess += (min(-apart if way else apart, 4 * OCTAVE) - OCTAVE // 2) * (step // stretch.width)
             drifts[way].excess = max(drifts[way].excess, 0)
-            if drifts[way].excess > patience * OCTAVE:
+            if drifts[way].excess > OCTAVE * min(MIN_PATIENCE + (drifts[way].since - stretch.start) // 32, patience):
                 stretch[0] = drifts[way].before
-                stretch.end = drifts[way].since
-                return stretch.end
+                stretch.end = turning_point(data, stretch, drifts[way].since, at + PROBE, lane)
+                stretch.end = max(stretch.end, stretch.start + PROBE)
+                return (stretch.end + 7) & ~7
         stretch.count += lane.count
         stretch.total += lane.total
         stretch.probes += 1
@@ -187,13 +224,23 @@ cdef bint is_big_endian(const uint8_t* data, const Stretch* stretch) noexcept no
     return leans[1] > 3 * leans[0] + 24
 
 
+cdef bint has_both_signs(const uint8_t* data, const Stretch* stretch) noexcept nogil:
+    cdef Py_ssize_t at = stretch.start, step = stretch.width * ((stretch.end - at) // (256 * stretch.width) | 1)
+    cdef int values = 0, negatives = 0
+    while at < stretch.end:
+        values += data[at] & 127 != 0
+        negatives += data[at] > 128
+        at += step
+    return values < 8 * negatives < 7 * values
+
+
 cdef bint next_stretch(
     const uint8_t* data, Py_ssize_t size, Py_ssize_t floor, Py_ssize_t* at, int64_t patience, Stretch* stretch
 ) noexcept nogil:
     """Probes from `at` on, which stays a multiple of 8. The stretch starts at `floor` or later."""
     cdef Lane lanes[16]
     while at[0] + PROBE <= size:
-        measure(data + at[0], lanes)
+        measure(data, at[0], size, lanes)
         if find_form(lanes, stretch):
             stretch.start, stretch.count, stretch.total, stretch.probes, stretch.broad_probes = at[0], 0, 0, 0, 0
             at[0] = follow(data, size, stretch, patience)
@@ -209,19 +256,19 @@ cdef bint continues(const Stretch* earlier, const Stretch* later) noexcept nogil
         and earlier.top == later.top
         and is_half(earlier) == is_half(later)
         and later.start - earlier.end <= MAX_BRIDGED
-        and magnitude(<int>octaves_apart(earlier, later.count, later.total)) < OCTAVE // 2
+        and magnitude(<int>octaves_apart(earlier, later.count, later.total)) < OCTAVE // 4
     )
 
 
 @cython.boundscheck(False)
 def find_stretches(const uint8_t[::1] data not None, int64_t patience):
-    """A list of (start, end, width, is float16, is big-endian), in order, each a whole number of words.
+    """A list of (start, end, width, is float16, is big-endian, has both signs), in order, each of whole words.
 
-    A stretch also ends where its scale has drifted by `patience`, in octaves times words.
+    A stretch also ends where its scale has drifted: at the latest by `patience`, in octaves times words.
     """
     cdef Py_ssize_t size = data.shape[0], at = 0, floor = 0, start, end
     cdef Stretch current, following
-    cdef bint has_more, is_swapped
+    cdef bint has_more, is_swapped, is_signed
     cdef list found = []
     if size < MIN_STRETCH:
         return found
@@ -239,10 +286,10 @@ def find_stretches(const uint8_t[::1] data not None, int64_t patience):
                 current.total += following.total
             if current.end - current.start < MIN_STRETCH:
                 continue
-            is_swapped = is_big_endian(&data[0], &current)
+            is_swapped, is_signed = is_big_endian(&data[0], &current), has_both_signs(&data[0], &current)
         start = current.start - (0 if is_swapped else current.width - 1)
         start += current.width * (start < floor)
         end = min(current.end + (current.width - 1 if is_swapped else 0), size)
         floor = end - (end - start) % current.width
-        found.append((start, floor, current.width, is_half(&current), is_swapped))
+        found.append((start, floor, current.width, is_half(&current), is_swapped, is_signed))
     return found

@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass
 
 from hans.core.errors import HansError
-from hans.files.sources import FileSource, Source
+from hans.files.sources import Source
 
 
 def changed(source: Source) -> HansError:
@@ -20,7 +20,7 @@ def check_unchanged(source: Source) -> None:
     if source.size is None:
         return
     has_grown = source.read_into(source.size, memoryview(bytearray(1)))
-    if has_grown or (isinstance(source, FileSource) and source.has_changed()):
+    if has_grown or source.has_changed():
         raise changed(source)
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from hans.codec._frame_decoder import Frame
 from hans.codec._frame_encoder import encode_frame, frame_bound
-from hans.core.dtypes import UINT8
 from hans.core.view import view_of
 from hans.files import records
 from hans.files.container import new_buffer
@@ -13,8 +12,8 @@ from hans.files.formats import floats
 from hans.files.pieces import Piece
 
 _INDEX_ENTRY = 16  # bytes; at most what a record adds to the compressed index
-_LONG = 64 << 10  # bytes; within so many floats, the codec finds repeats as well as in plain bytes
-_SAMPLE = 16 << 10
+_REACH = 256 << 10  # bytes; how far the codec finds a repeat, within one record
+_SAMPLE = 32 << 10
 _SPARE = 1024  # bytes of room, for the short records before a long one
 
 
@@ -60,44 +59,52 @@ def write_frame(
 
 
 def write_unparsed(piece: Piece, data: memoryview, room: memoryview, thorough: bool) -> Sequence[Entry]:
-    """Floats must do better than plain bytes, which are tried unless a sample rules them out."""
+    """Floats must do better than plain bytes, which are tried unless samples rule them out."""
     parts = floats.split(data, with_rows=thorough)
-    entries = _write_parts(piece, parts, data, room, thorough)
+    entries = _write_parts(piece.offset, parts, data, room, thorough)
     if not entries:
         return (write_frame(piece, data, room, thorough),)
-    cost = sum(entry.length + _INDEX_ENTRY for entry in entries)
     spare = new_buffer(len(room))
-    long_floats = sum(size for size, dtype, _ in parts if size >= _LONG and dtype is not UINT8)
-    if 8 * long_floats >= 7 * piece.size and _beats_sample(parts, entries, data, spare, thorough):
+    if _are_clearly_better(parts, entries, data, spare, thorough):
         return entries
     plain = write_frame(piece, data, spare, thorough)
-    if cost < plain.length:
+    if sum(entry.length + _INDEX_ENTRY for entry in entries) < plain.length:
         return entries
     room[: plain.length] = spare[: plain.length]
     return (plain,)
 
 
 def _write_parts(
-    piece: Piece, parts: list[floats.Part], data: memoryview, room: memoryview, thorough: bool
+    offset: int, parts: list[floats.Part], data: memoryview, room: memoryview, thorough: bool
 ) -> list[Entry]:
     """Gives up, with no entries, once they would take more room than plain bytes can."""
     entries: list[Entry] = []
-    done = used = 0
-    for size, dtype, shape in parts:
-        part = Piece(piece.offset + done, size, dtype, shape)
-        if used + room_for(part) > len(room):
+    for part in parts:
+        piece = Piece(offset + part.start, part.end - part.start, part.dtype, part.shape)
+        if room_for(piece) > len(room):
             return []
-        entries.append(write_frame(part, data[done : done + size], room[used:], thorough))
-        done, used = done + size, used + entries[-1].length
+        entries.append(write_frame(piece, data[part.start : part.end], room, thorough))
+        room = room[entries[-1].length :]
     return entries
 
 
-def _beats_sample(
+def _are_clearly_better(
     parts: list[floats.Part], entries: list[Entry], data: memoryview, spare: memoryview, thorough: bool
 ) -> bool:
-    """Whether the longest part shrank by clearly more than its middle does as plain bytes."""
-    longest = max(range(len(parts)), key=lambda number: entries[number].size)
-    size, length, _ = entries[longest]
-    middle = sum(entry.size for entry in entries[:longest]) + (size - _SAMPLE) // 2
-    sample = write_frame(Piece(0, _SAMPLE), data[middle : middle + _SAMPLE], spare, thorough)
-    return 100 * length * _SAMPLE < 97 * sample.length * size
+    """Nearly all must be long runs of weights, and the longest must beat its middle as plain bytes."""
+    long = [part for part in parts if part.is_weights and part.end - part.start >= _SAMPLE]
+    if 16 * sum(part.end - part.start for part in long) < 15 * len(data):
+        return False
+    if thorough and any(_recurs(part, data) for part in long):
+        return False
+    part, entry = max(zip(parts, entries, strict=True), key=lambda pair: pair[1].size)
+    sample = data[(part.start + part.end - _SAMPLE) // 2 :][:_SAMPLE]
+    plain = write_frame(Piece(0, _SAMPLE), sample, spare, thorough)
+    margin = (plain.size - plain.length) // 8 + plain.size // 100  # what shrinks may shrink more at length
+    return entry.length * plain.size < (plain.length - margin) * entry.size
+
+
+def _recurs(part: floats.Part, data: memoryview) -> bool:
+    """Whether its middle comes again soon after it, where cutting would hide the repeat from the codec."""
+    middle = (part.start + part.end) // 2
+    return data[middle : middle + 32].tobytes() in data[part.end : middle + _REACH].tobytes()

@@ -13,6 +13,7 @@ from hans.files.batches import MAX_BATCH_RECORDS, Batches, Options, Write
 from hans.files.changes import Witness, changed, check_unchanged
 from hans.files.container import new_buffer
 from hans.files.contents import Contents
+from hans.files.guards import check_input
 from hans.files.index import Index, pack_index
 from hans.files.pieces import Piece, Plan
 from hans.files.sources import PipeSource, Source
@@ -42,6 +43,7 @@ def pack(
     """
     witness = Witness(source)
     index = Index(contents or formats.read_contents(witness), [], [], [])
+    check_input(source, index.contents, base)
     plan = Plan(source, index.contents, base, place)
     if isinstance(source, PipeSource):
         source.stop_remembering()
@@ -68,6 +70,9 @@ def pack(
             index.checks += (entry.content for entry in entries)
             options.progress(size)
     check_unchanged(source)
+    if base and plan.has_base:
+        base.check_unchanged()
+        index.base = base.hint
     index.contents.fit_to(sum(index.sizes))
     if index.contents.is_suspect:
         warnings.warn(f"{source.name}: {index.contents.problem}", stacklevel=2)

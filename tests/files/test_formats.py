@@ -191,9 +191,57 @@ def test_gguf_blocks_are_as_small_as_zstd_makes_them(tmp_path, kind, level):
 def test_gguf_block_sizes_are_the_librarys():
     from hans.files.formats.gguf import _QUANTISED_TYPES
 
-    for number, entry in _QUANTISED_TYPES.items():
-        kind = gguf.GGMLQuantizationType(number)
-        assert entry == (kind.name, *gguf.GGML_QUANT_SIZES[kind])
+    # The gguf package lags behind llama.cpp, whose ggml-common.h and ggml.c give these.
+    newer = {9: ("Q8_1", 32, 36), 42: ("Q2_0", 64, 18), 43: ("F8_E4M3", 1, 1)}
+    known = {
+        kind.value: (kind.name, *sizes)
+        for kind, sizes in gguf.GGML_QUANT_SIZES.items()
+        if sizes[0] > 1 and kind.value <= max(newer)
+    }
+    assert known | newer == _QUANTISED_TYPES
+
+
+def gguf_by_hand(kind, shape, data, is_last=False):
+    """The tensor "w", followed by another unless it `is_last`."""
+    data += bytes(-len(data) % 32)
+    entries = [(b"w", shape, kind, 0), (b"z", (8,), 0, len(data))][: 2 - is_last]
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(entries), 0)
+    for name, sizes, number, offset in entries:
+        header += struct.pack(f"<Q1sI{len(sizes)}QIQ", 1, name, len(sizes), *sizes[::-1], number, offset)
+    return header + bytes(-len(header) % 32) + data + bytes(0 if is_last else 32)
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+@pytest.mark.parametrize("rows", [1, 3, 101])
+@pytest.mark.parametrize(
+    ("kind", "name", "row_size"), [(9, "Q8_1", 72), (9, "Q8_1", 80), (42, "Q2_0", 18), (43, "F8_E4M3", 64)]
+)
+def test_gguf_newer_types_have_their_names_and_rows(kind, name, row_size, rows, is_last):
+    blocks = noise(rows * row_size).reshape(rows, row_size)
+    container = packed(gguf_by_hand(kind, (rows, 64), blocks.tobytes(), is_last))
+    with hans.safe_open(io.BytesIO(container)) as file:
+        assert (file.get_slice("w").get_dtype(), file.get_slice("w").get_shape()) == (name, [rows, 64])
+        assert_same(file.get_tensor("w"), blocks)
+
+
+@pytest.mark.parametrize(("rows", "is_last"), [(1, False), (101, True)])
+def test_a_pipe_does_not_guess_the_size_of_q8_1(rows, is_last):
+    data, container = gguf_by_hand(9, (rows, 64), noise(rows * 80).tobytes(), is_last), io.BytesIO()
+    hans.compress_file(Pipe(data), container)
+    assert unpacked(container.getvalue()) == data
+    with pytest.raises(hans.HansError, match="Q8_1, whose size a pipe does not tell"):
+        load(container.getvalue())
+
+
+def test_a_base_serves_although_it_was_compressed_before_its_type_had_a_name(monkeypatch):
+    base, old = gguf_by_hand(42, (1001, 64), noise(1001 * 18).tobytes()), io.BytesIO()
+    with monkeypatch.context() as patch:
+        patch.delitem(hans.files.formats.gguf._QUANTISED_TYPES, 42)
+        hans.compress_file(io.BytesIO(base), old)
+    tuned, delta = base[:5000] + b"changed" + base[5007:], io.BytesIO()
+    hans.compress_file(io.BytesIO(tuned), delta, base=io.BytesIO(base))
+    assert len(delta.getvalue()) < 1000
+    assert unpacked(delta.getvalue(), base=io.BytesIO(old.getvalue())) == tuned
 
 
 def object_npy():

@@ -38,6 +38,7 @@ _QUANTISED_TYPES = {
     6: ("Q5_0", 32, 22),
     7: ("Q5_1", 32, 24),
     8: ("Q8_0", 32, 34),
+    9: ("Q8_1", 32, 36),
     10: ("Q2_K", 256, 84),
     11: ("Q3_K", 256, 110),
     12: ("Q4_K", 256, 144),
@@ -58,8 +59,12 @@ _QUANTISED_TYPES = {
     39: ("MXFP4", 32, 17),
     40: ("NVFP4", 64, 36),
     41: ("Q1_0", 128, 18),
+    42: ("Q2_0", 64, 18),
+    43: ("F8_E4M3", 1, 1),
 }
-LABELS = {label for label, _, _ in _QUANTISED_TYPES.values()}
+_Q8_1, _WIDE_Q8_1 = 9, 40  # the gguf package, up to 0.19, writes its blocks with two float32 in 40 bytes
+# In a container from a release that had no name for a type, its number stands for the same bytes.
+LABELS = {label for kind, (name, _, _) in _QUANTISED_TYPES.items() for label in (name, f"type {kind}")}
 
 
 class _Reader(HeaderReader):
@@ -147,14 +152,29 @@ def read(source: Source) -> Contents:
             dtype = big_endian(dtype) if reader.byte_order == ">" else dtype
             tensors.append(Tensor(name, dtype, shape, data_start + offset))
             continue
-        stored: tuple[int, ...]
-        label, stored = f"type {kind}", (max(following[offset] - offset, 0),)  # a newer type: up to the next
-        if kind in _QUANTISED_TYPES:
-            label, values, size = _QUANTISED_TYPES[kind]
-            stored = (*shape[:-1], math.prod(shape[-1:]) // values * size)
-        elif source.size is None and offset == offsets[-1]:
-            problem = (
-                f"tensor {name!r} has a newer type, whose size a pipe does not tell: pass the file itself"
-            )
+        room = max(following[offset] - offset, 0)  # a type of unknown size takes all of it
+        label, values, size = _QUANTISED_TYPES.get(kind, (f"type {kind}", 1, 0))
+        is_endless = source.size is None and offset == offsets[-1]
+        if kind == _Q8_1:
+            blocks = math.prod(shape) // values
+            size = 0 if is_endless else _q8_1_size(source, data_start + offset, blocks, room, alignment)
+        stored = (*shape[:-1], math.prod(shape[-1:]) // values * size) if size else (room,)
+        if not size and (is_endless or kind == _Q8_1):
+            what = "the type Q8_1" if kind == _Q8_1 else "a newer type"
+            problem = f"tensor {name!r} has {what}, whose size a pipe does not tell: pass the file itself"
         tensors.append(Tensor(name, UINT8, stored, data_start + offset, declared=(label, shape)))
     return Contents("GGUF", tensors, list(tensors), problem=problem)
+
+
+def _q8_1_size(source: Source, start: int, blocks: int, room: int, alignment: int) -> int:
+    """The size of a block, going by the room that the tensor has; 0 if a pipe does not tell."""
+    size = _QUANTISED_TYPES[_Q8_1][2]
+    narrow, wide = blocks * size, blocks * _WIDE_Q8_1
+    if not narrow < wide <= room:
+        return size
+    if wide > narrow + -narrow % alignment:
+        return _WIDE_Q8_1
+    if source.size is None:
+        return 0
+    is_padding = not any(piece.strip(b"\0") for piece in source.pieces(start + narrow, wide - narrow))
+    return size if is_padding else _WIDE_Q8_1
