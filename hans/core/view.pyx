@@ -2,6 +2,7 @@
 
 import sys
 
+cimport cython
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release, PyObject_CheckBuffer
 from cpython.buffer cimport PyObject_GetBuffer
 from libc.stdint cimport uint8_t
@@ -17,6 +18,9 @@ from hans.core.lazy_numpy import np
 from hans.core.torch_memory import describe_torch
 
 
+# Like a NumPy array, a view is hidden from the cycle collector. That would drop the buffer without releasing it,
+# which locks a bytearray or an mmap for good, and would clear a memoryview that is still exported.
+@cython.no_gc
 cdef class TensorView:
     """Pointer, dtype, shape and byte strides, with the owner that keeps the memory alive.
 
