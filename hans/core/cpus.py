@@ -8,7 +8,20 @@ from pathlib import Path
 
 
 def available_cpus() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Under torchrun, this rank's share of those that the ranks on its machine have between them."""
+    allowed = _allowed_cpus(0)
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    if not ranks.isdecimal() or int(ranks) < 2:
+        return allowed
+    try:  # a rank that is pinned to some of its launcher's processors has its share already
+        shared = max(allowed, _allowed_cpus(os.getppid()))
+    except OSError:
+        shared = allowed
+    return max(1, min(allowed, shared // int(ranks)))
+
+
+def _allowed_cpus(process: int) -> int:
+    allowed = len(os.sched_getaffinity(process)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, cgroup_cpus() or allowed)
 
 

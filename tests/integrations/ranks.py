@@ -65,6 +65,12 @@ def save(folder):
     replicated = build(0, sharded=False)[0].state_dict()
     dcp.save(replicated, storage_writer=CheckpointWriter(folder / "replicated"))
 
+    unstorable = {"kept": torch.ones(9)} if dist.get_rank() == 0 else {"refused": range(3)}
+    try:
+        dcp.save(unstorable, storage_writer=CheckpointWriter(folder / "failed"))
+    except dcp.CheckpointException as error:
+        (folder / f"error-{dist.get_rank()}").write_text(str(error))
+
     # Last, rank 1 is killed in mid-save. The other rank's error is expected.
     if dist.get_rank() == 1:
         append = ShardFile.append

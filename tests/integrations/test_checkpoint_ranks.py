@@ -37,7 +37,7 @@ def run_job(folder, job, world_size):
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """Two ranks save three checkpoints, and one rank is killed during a fourth."""
+    """Two ranks save three checkpoints, a fourth fails, and one rank is killed during a fifth."""
     folder = tmp_path_factory.mktemp("ranks")
     statuses, log = run_job(folder, "save", 2)
     assert statuses[0] != 0, log
@@ -86,6 +86,11 @@ def test_tied_tensors_are_stored_once_sharded_or_replicated(saved):
 
 def test_the_asynchronous_delta_is_smaller(saved):
     assert size_of(saved / "second") < 0.95 * size_of(saved / "first")
+
+
+def test_one_ranks_failure_reaches_all_and_leaves_no_file(saved):
+    assert all("refused holds a builtins.range" in (saved / f"error-{rank}").read_text() for rank in range(2))
+    assert not list((saved / "failed").iterdir())
 
 
 def test_a_killed_rank_leaves_the_new_checkpoint_plainly_incomplete(saved):

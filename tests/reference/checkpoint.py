@@ -11,6 +11,9 @@ from .features import meet
 from .frame import HAS_BASE, RAW_BYTES, read_frame
 from .tagged_value import read_tagged
 
+INDEX_KEYS = {"save_id", "base", "depth", "items", "places", "planner_data"}
+TENSOR_KEYS = {"dtype", "requires_grad", "shape", "chunks"}
+
 
 class Checkpoint(NamedTuple):
     index: dict
@@ -59,7 +62,16 @@ def _read_index(data):
     require_known(version == b"\1\0\0\0", "version", int.from_bytes(version, "little"))
     frame = read_frame(frame)
     require(frame.flags == RAW_BYTES, "the index is a frame of raw bytes")
-    return json.loads(frame.content)
+    index = json.loads(frame.content)
+    _check_keys(index, INDEX_KEYS)
+    for item in filter(None, index["items"].values()):
+        _check_keys(item, TENSOR_KEYS)
+    return index
+
+
+def _check_keys(fields, known):
+    unknown = {key for key in fields if key[:1] != "_"} - known
+    require_known(not unknown, "key", unknown)
 
 
 def _read_place(folder, base_contents, file, start, length, header_length, base_key):

@@ -72,8 +72,11 @@ class Index:
     metadata: Metadata
     places: dict[Key, Place]
 
+    def files(self) -> set[str]:
+        return {place.file for place in self.places.values()}
 
-def write_index(folder: Folder, index: Index) -> None:
+
+def encode_index(folder: Folder, index: Index) -> bytes:
     document = {
         "save_id": index.save_id,
         "base": index.base,
@@ -89,7 +92,7 @@ def write_index(folder: Folder, index: Index) -> None:
     except PastLimit as error:
         raise ParameterError(f"the index of {folder} cannot be written: {error}") from error
     frame = compress(text, level="small")
-    folder.replace(INDEX_NAME, _preamble(VERSION, frame) + frame)
+    return _preamble(VERSION, frame) + frame
 
 
 def read_index(folder: Folder, max_output_size: int | None = None) -> Index:
@@ -178,7 +181,7 @@ def _parse(document: Any, values: Rebuilder) -> Index:
 
 
 def _check_keys(fields: dict[str, Any], known: set[str]) -> None:
-    if extra := fields.keys() - known:
+    if extra := [key for key in fields.keys() - known if not key.startswith("_")]:
         raise unknown("key", min(extra))
 
 

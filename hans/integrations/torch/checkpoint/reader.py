@@ -1,19 +1,21 @@
 """CheckpointReader."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
-from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.errors import CorruptDataError, MismatchError, ParameterError
 from hans.core.pool import thread_count
 from hans.core.results import check_output_size
+from hans.integrations.torch.checkpoint import forecast
 from hans.integrations.torch.checkpoint.folder import Folder, Location
 from hans.integrations.torch.checkpoint.index import INDEX_NAME, Key
+from hans.integrations.torch.checkpoint.read_ahead import MAX_GAP, Range, reading_ahead
 from hans.integrations.torch.checkpoint.slices import read_box
 from hans.integrations.torch.checkpoint.stored import StoredCheckpoint, StoredItem
 from hans.integrations.torch.checkpoint.values import for_planner
@@ -44,8 +46,17 @@ class CheckpointReader(StorageReader):
         self._checkpoint: StoredCheckpoint | None = None
 
     def is_complete(self) -> bool:
-        """Whether a save to this path has finished. Data is checked only as it is loaded."""
-        return self._folder.exists(INDEX_NAME)
+        """Whether a save to this path has finished, and its files and those of its bases are still there.
+
+        Data is checked only as it is loaded.
+        """
+        if not self._folder.exists(INDEX_NAME):
+            return False
+        try:
+            StoredCheckpoint(self._folder, self._base_folder, self._max_output_size).check_whole()
+        except (FileNotFoundError, CorruptDataError, MismatchError):
+            return False
+        return True
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id is not None:
@@ -72,19 +83,33 @@ class CheckpointReader(StorageReader):
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
-        for request in plan.items:
-            self._load(request, planner)
+        checkpoint = self._opened()
+        forecast.check_places(checkpoint, [_key_of(request) for request in plan.items])
+        requests = sorted(plan.items, key=lambda request: _position(checkpoint, request))
+        in_part = _open_items(checkpoint, _read_in_part(checkpoint, requests))
+
+        def ranges() -> Iterator[Range]:
+            for request in requests:
+                if item := in_part.get(_key_of(request)):
+                    yield from forecast.box(item, request.storage_offsets or (), request.lengths or ())
+                else:
+                    yield from forecast.whole_item(checkpoint, _key_of(request))
+
+        with reading_ahead(checkpoint, ranges()) as fetch:
+            for request in requests:
+                item = in_part.get(_key_of(request)) or StoredItem(checkpoint, _key_of(request), fetch)
+                item.fetch_with(fetch)
+                self._load(item, request, planner)
         done: Future[None] = Future()
         done.set_result(None)
         return done
 
     def _opened(self) -> StoredCheckpoint:
-        if self._checkpoint is None:
-            self._checkpoint = StoredCheckpoint(self._folder, self._base_folder, self._max_output_size)
-        return self._checkpoint
+        opened = self._checkpoint or StoredCheckpoint(self._folder, self._base_folder, self._max_output_size)
+        self._checkpoint = opened
+        return opened
 
-    def _load(self, request: ReadItem, planner: LoadPlanner) -> None:
-        item = StoredItem(self._opened(), Key.of(request.storage_index))
+    def _load(self, item: StoredItem, request: ReadItem, planner: LoadPlanner) -> None:
         check_output_size(item.frame.nbytes, self._max_output_size)
         if item.frame.is_bytes != (request.type == LoadItemType.BYTE_IO):
             raise CorruptDataError(f"{item.what} is not the kind of item that the index lists")
@@ -99,3 +124,39 @@ class CheckpointReader(StorageReader):
             )
         read_box(item, request.storage_offsets, target, self._threads)
         planner.commit_tensor(request, target)
+
+
+def _key_of(request: ReadItem) -> Key:
+    return Key.of(request.storage_index)
+
+
+def _position(checkpoint: StoredCheckpoint, request: ReadItem) -> tuple[str, int]:
+    place = checkpoint.index.places.get(_key_of(request))
+    return (place.file, place.start) if place else ("", 0)
+
+
+def _read_in_part(checkpoint: StoredCheckpoint, requests: list[ReadItem]) -> list[Key]:
+    """The chunks of which a request wants less than all, and that are large enough for it to matter."""
+    shapes = {
+        Key(name, tuple(chunk.offsets)): chunk.sizes
+        for name in {request.storage_index.fqn for request in requests}
+        if isinstance(item := checkpoint.index.metadata.state_dict_metadata.get(name), TensorStorageMetadata)
+        for chunk in item.chunks
+    }
+    return [
+        key
+        for request in requests
+        if shapes.get(key := _key_of(request), request.lengths) != request.lengths
+        and any(place.size > MAX_GAP for _, place in forecast.places_of(checkpoint, key))
+    ]
+
+
+def _open_items(checkpoint: StoredCheckpoint, keys: list[Key]) -> dict[Key, StoredItem]:
+    """Reads their headers and those of their bases, which say where the segments lie."""
+    items = {}
+    with reading_ahead(
+        checkpoint, (head for key in keys for head in forecast.headers(checkpoint, key))
+    ) as fetch:
+        for key in dict.fromkeys(keys):
+            items[key], *_ = StoredItem(checkpoint, key, fetch).chain()
+    return items

@@ -1,6 +1,7 @@
 """Reads byte ranges of a finished checkpoint's items, through its chain of bases."""
 
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,29 @@ from hans.integrations.torch.checkpoint.folder import Folder
 from hans.integrations.torch.checkpoint.index import INDEX_NAME, Key, Place, read_index
 
 WINDOW = 16 << 20  # bytes decoded for each request: few requests, and buffers that the allocator reuses
+MAX_REQUESTS = 8  # at a time
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+Fetch = Callable[["StoredCheckpoint", str, int, int], bytes | Bytes]  # of a file, a start and a size
 
 
 class StoredCheckpoint:
     def __init__(
         self, folder: Folder, base_folder: Folder | None = None, max_output_size: int | None = None
     ) -> None:
-        self.folder, self.index = folder, read_index(folder, max_output_size)
+        self.folder = folder.resolved()
+        self.index = read_index(self.folder, max_output_size)
         self._base_folder, self._max_output_size = base_folder, max_output_size
-        self._file_sizes: dict[str, int] = {}
+        self._file_sizes: dict[str, int | None] = {}
+        self._base: StoredCheckpoint | None = None
 
-    @cached_property
+    @property
     def base(self) -> "StoredCheckpoint | None":
+        # Not a cached_property: before Python 3.12 that holds a lock, which a fork would leave locked.
+        self._base = self._base or self._open_base()
+        return self._base
+
+    def _open_base(self) -> "StoredCheckpoint | None":
         if (link := self.index.base) is None:
             return None
         folder = self._base_folder or self.folder.follow(link.route)
@@ -43,15 +53,26 @@ class StoredCheckpoint:
             chain.append(base)
         return chain
 
-    def check_place(self, place: Place) -> None:
-        """That the file is this save's, and long enough, before anything is allocated for it."""
-        file, end = place.file, place.start + place.size
-        if file not in self._file_sizes:
-            if self.fetch(file, 0, len(file)) != file.encode():
-                raise CorruptDataError(f"{self.folder}/{file} is damaged, or comes from another save")
-            self._file_sizes[file] = self.folder.size_of(file)
-        if end > self._file_sizes[file]:
-            raise CorruptDataError(f"{self.folder}/{file} is truncated: it ends before byte {end}")
+    def check_whole(self) -> None:
+        """That every file of the chain is there, at its full length."""
+        for member in self.chain():
+            member.check_places(member.index.places.values())
+
+    def check_places(self, places: Collection[Place]) -> None:
+        """That their files are this save's, and long enough, before anything is allocated for them."""
+        if files := sorted({place.file for place in places if place.file not in self._file_sizes}):
+            with ThreadPoolExecutor(MAX_REQUESTS if self.folder.system.is_thread_safe else 1) as pool:
+                self._file_sizes.update(dict(zip(files, pool.map(self._measure, files), strict=True)))
+        for file, start, size, *_ in places:
+            if (file_size := self._file_sizes[file]) is not None and start + size > file_size:
+                raise CorruptDataError(
+                    f"{self.folder}/{file} is truncated: it ends before byte {start + size}"
+                )
+
+    def _measure(self, file: str) -> int | None:
+        if self.fetch(file, 0, len(file)) != file.encode():
+            raise CorruptDataError(f"{self.folder}/{file} is damaged, or comes from another save")
+        return self.folder.size_of(file)
 
     def fetch(self, file: str, start: int, size: int) -> bytes:
         try:
@@ -63,16 +84,17 @@ class StoredCheckpoint:
 class StoredItem:
     """One frame. Only its header is read until a range is asked for."""
 
-    def __init__(self, checkpoint: StoredCheckpoint, key: Key) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: StoredCheckpoint, key: Key, fetch: Fetch = StoredCheckpoint.fetch) -> None:
+        self.checkpoint, self._source = checkpoint, fetch
+        self._base: StoredItem | None = None
         self.what = f"{key.name} in {checkpoint.folder}"
         if key not in checkpoint.index.places:
             raise CorruptDataError(f"{self.what} has no data at offsets {key.offsets}")
-        self._place = checkpoint.index.places[key]
-        checkpoint.check_place(self._place)
-        head = self._fetch(0, self._place.head_size)
+        self.place = checkpoint.index.places[key]
+        checkpoint.check_places([self.place])
+        head = self._fetch(0, self.place.head_size)
         self.frame = Frame(view_of(head, "the header"), self.what)
-        self.frame.check_length(self._place.size)
+        self.frame.check_length(self.place.size)
 
     def read(self, start: int, size: int, threads: int | None) -> Bytes:
         data = np.empty(size, np.uint8)
@@ -96,19 +118,31 @@ class StoredItem:
                 wanted = window[max(start - low, 0) : stop - low]
                 out[max(low - start, 0) :][: wanted.size] = wanted
 
-    @cached_property
-    def _base(self) -> "StoredItem":
-        if self._checkpoint.base is None or self._place.base_key is None:
+    def chain(self) -> Iterator["StoredItem"]:
+        """This item, and every one that it is a delta from."""
+        yield self
+        if self.frame.has_base:
+            yield from self._opened_base().chain()
+
+    def fetch_with(self, fetch: Fetch) -> None:
+        for item in self.chain():
+            item._source = fetch
+
+    def _opened_base(self) -> "StoredItem":
+        if self.checkpoint.base is None or self.place.base_key is None:
             raise CorruptDataError(f"{self.what} is a delta, and the index names no base for it")
-        return StoredItem(self._checkpoint.base, self._place.base_key)
+        self._base = self._base or StoredItem(self.checkpoint.base, self.place.base_key, self._source)
+        return self._base
 
     def _decode(self, first: int, last: int, out: Bytes, threads: int | None) -> None:
         frame, base = self.frame, None
         if frame.has_base:
-            base = view_of(self._base.read(first * frame.segment_size, out.size, threads), "the base")
+            base = view_of(
+                self._opened_base().read(first * frame.segment_size, out.size, threads), "the base"
+            )
         start = frame.start_of(first)
         payload = view_of(self._fetch(start, frame.start_of(last) - start), "the segments")
         frame.decode(payload, start, first, writable_view_of(out, "out"), base, threads)
 
-    def _fetch(self, start: int, size: int) -> bytes:
-        return self._checkpoint.fetch(self._place.file, self._place.start + start, size)
+    def _fetch(self, start: int, size: int) -> bytes | Bytes:
+        return self._source(self.checkpoint, self.place.file, self.place.start + start, size)

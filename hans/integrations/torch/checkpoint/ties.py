@@ -1,7 +1,6 @@
 """Finds tensors that are one tensor under several names, so that only the first name is stored."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 import torch
 from torch.distributed.checkpoint.planner import SavePlanner, WriteItem, WriteItemType
@@ -10,13 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from hans.codec._checksum import checksum
 from hans.core.errors import MismatchError
 from hans.integrations.torch.checkpoint.index import Key, Place
-
-
-class Written(NamedTuple):
-    """A rank's report on one item: its place, or the key of the item that it is tied to."""
-
-    where: Place | Key
-    crc: int
+from hans.integrations.torch.checkpoint.reports import Written
 
 
 def find_ties(items: Iterable[WriteItem], planner: SavePlanner) -> dict[Key, Key]:
@@ -43,12 +36,13 @@ def content_checksum(tensor: torch.Tensor) -> int:
 
 def resolve_ties(reports: Mapping[Key, Written]) -> dict[Key, Place]:
     places = {}
-    for key, (where, crc) in reports.items():
+    for key, (where, crc, *_) in reports.items():
         while isinstance(where, Key):
             if where not in reports or reports[where].crc != crc:
                 raise MismatchError(
                     f"{key.name} is tied to {where.name} on one rank, and another rank saved other values "
-                    f"as {where.name}; give tensors that differ between ranks different names"
+                    f"as {where.name}: either it changed during the save, or it differs between ranks and "
+                    "needs a different name on each"
                 )
             where = reports[where].where
         places[key] = where

@@ -1,41 +1,27 @@
 """CheckpointWriter."""
 
-import contextlib
-import io
 import os
-import threading
 from collections.abc import Mapping
 from secrets import token_hex
 from typing import Any
 
-import torch
-from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from torch.futures import Future
 
-from hans.codec.round_trip import compress, is_thorough
-from hans.core.errors import ParameterError
+from hans.codec.round_trip import is_thorough
+from hans.core.errors import HansError, MismatchError, ParameterError
 from hans.core.limits import MAX_CHAIN
 from hans.core.pool import thread_count
-from hans.core.view import view_of
+from hans.integrations.torch.checkpoint.bases import check_unchanged, open_base, refuse_to_replace
 from hans.integrations.torch.checkpoint.folder import Folder, Location
-from hans.integrations.torch.checkpoint.index import (
-    INDEX_NAME,
-    SHARD_NAME,
-    BaseLink,
-    Index,
-    Key,
-    Place,
-    write_index,
-)
-from hans.integrations.torch.checkpoint.shard_file import ShardFile, new_shard_file
-from hans.integrations.torch.checkpoint.stored import StoredCheckpoint, StoredItem
-from hans.integrations.torch.checkpoint.ties import Written, content_checksum, find_ties, resolve_ties
-from hans.integrations.torch.checkpoint.values import from_planner
-
-# Two overlapping saves to one folder must not each take the other's shards for leftovers.
-_FINISHING = threading.Lock()
+from hans.integrations.torch.checkpoint.index import INDEX_NAME, BaseLink, Index, Key, Place, encode_index
+from hans.integrations.torch.checkpoint.items import ItemWriter
+from hans.integrations.torch.checkpoint.reports import Failure, Written
+from hans.integrations.torch.checkpoint.stored import StoredCheckpoint
+from hans.integrations.torch.checkpoint.ties import find_ties, resolve_ties
+from hans.integrations.torch.checkpoint.transaction import Transaction, occupied
 
 
 class CheckpointWriter(StorageWriter):
@@ -63,14 +49,16 @@ class CheckpointWriter(StorageWriter):
             raise ParameterError(f"max_chain must be a number of checkpoints, not {max_chain!r}")
         self._level, self._max_chain, self._overwrite, self._threads = level, max_chain, overwrite, threads
         self._storage_options = storage_options
-        self._folder = Folder.at(path, storage_options)
+        self._folder = self._named_folder = Folder.at(path, storage_options)
         self._base_folder = None if base is None else Folder.at(base, storage_options)
         self._base: StoredCheckpoint | None = None
         self._local_items: list[WriteItem] = []
+        self._transaction: Transaction | None = None
+        self._has_other_ranks = False
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         if checkpoint_id is not None:
-            self._folder = Folder.at(checkpoint_id, self._storage_options)
+            self._folder = self._named_folder = Folder.at(checkpoint_id, self._storage_options)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -79,9 +67,12 @@ class CheckpointWriter(StorageWriter):
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ParameterError("use_collectives=False leaves no rank to know that a checkpoint is complete")
+        if self._transaction is not None:  # of a save that torch gave up
+            self._end(self._transaction, failed_files=set())
+        self._folder = self._named_folder.resolved()
         if not self._overwrite and self._folder.exists(INDEX_NAME):
-            raise FileExistsError(f"{self._folder} holds a checkpoint: pass overwrite=True to replace it")
-        self._base = self._open_base()
+            raise occupied(self._folder)
+        self._base = None if self._base_folder is None else open_base(self._base_folder, self._folder)
         self._folder.create()
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
@@ -91,70 +82,87 @@ class CheckpointWriter(StorageWriter):
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        self._has_other_ranks = len(plans) > 1
+        self._begin()
         return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
-        ties = find_ties([*self._local_items, *plan.items], planner)
-        items = {Key.of(item.index): item for item in plan.items}
-        reports: dict[Key, Written] = {}
-        with new_shard_file(self._folder) as file:
-            for key in sorted(items):
-                data = planner.resolve_data(items[key])
-                if isinstance(data, io.BytesIO):
-                    frame = compress(from_planner(data, key.name), level=self._level, threads=self._threads)
-                    reports[key] = Written(file.append(frame, None), 0)
-                    continue
-                tensor = data.detach().cpu()
-                view_of(tensor, key.name)  # refuses what cannot be stored, by name
-                crc, first = content_checksum(tensor), ties.get(key)
-                if first is not None and (first not in reports or reports[first].crc == crc):
-                    reports[key] = Written(first, crc)
-                else:
-                    reports[key] = Written(self._write_tensor(file, key, tensor), crc)
+        base = self._base
+        if base is not None and base.index.depth >= min(self._max_chain, MAX_CHAIN):
+            base = None
         done: Future[list[WriteResult]] = Future()
-        done.set_result([_result(items[key], report) for key, report in reports.items()])
+        try:
+            ties = find_ties([*self._local_items, *plan.items], planner)
+            reports = ItemWriter(planner, base, self._level, self._threads).write(
+                self._folder, plan.items, ties
+            )
+        except BaseException as error:
+            if self._transaction is not None and not self._has_other_ranks:
+                self._end(self._transaction, failed_files=set())
+                raise
+            done.set_result([WriteResult(MetadataIndex(""), 0, Failure.of(error))])
+        else:
+            done.set_result([_result(item, reports[Key.of(item.index)]) for item in plan.items])
         return done
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
-        with _FINISHING:
-            self._finish(metadata, results)
+        transaction = self._transaction or self._begin()
+        reports = [(rank, result) for rank, its_results in enumerate(results) for result in its_results]
+        written = [
+            (Key.of(r.index), r.storage_data) for _, r in reports if isinstance(r.storage_data, Written)
+        ]
+        try:
+            for rank, result in reports:
+                if isinstance(failure := result.storage_data, Failure):
+                    raise failure.error from HansError(f"on rank {rank}:\n{failure.trace}")
+            self._commit(transaction, metadata, dict(written))
+        except BaseException:
+            self._end(transaction, failed_files={report.file for _, report in written})
+            raise
+        self._end(transaction, failed_files=None)
 
-    def _finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
-        places = resolve_ties({Key.of(item.index): item.storage_data for rank in results for item in rank})
-        files, present = {place.file for place in places.values()}, set(self._folder.names())
-        if missing := files - present:
-            raise FileNotFoundError(f"{self._folder} lacks {min(missing)}: all ranks must share one folder")
-        link, depth = None, 0
-        if self._base is not None and any(place.base_key for place in places.values()):
-            link = BaseLink(self._folder.route_to(self._base.folder), self._base.index.save_id)
-            depth = self._base.index.depth + 1
-        write_index(self._folder, Index(token_hex(16), link, depth, metadata, places))
-        for leftover in filter(SHARD_NAME.fullmatch, present - files):  # of a replaced or a failed save
-            with contextlib.suppress(FileNotFoundError):
-                self._folder.remove(leftover)
+    def _begin(self) -> Transaction:
+        transaction = self._transaction = Transaction(self._folder, self._overwrite)
 
-    def _open_base(self) -> StoredCheckpoint | None:
-        if self._base_folder is None:
-            return None
-        if self._base_folder.fs.to_dict() != self._folder.fs.to_dict():
-            raise ParameterError(
-                f"base {self._base_folder} must be on the same file system as {self._folder}"
+        def check() -> None:
+            if self._base is not None:
+                refuse_to_replace(self._base, self._folder, transaction.marker)
+
+        try:
+            transaction.begin(check)
+        except BaseException:
+            self._end(transaction, failed_files=set())
+            raise
+        return transaction
+
+    def _commit(self, transaction: Transaction, metadata: Metadata, reports: dict[Key, Written]) -> None:
+        places = resolve_ties(reports)
+        base_ids = {r.base_id for r in reports.values() if isinstance(r.where, Place) and r.where.base_key}
+        base, link, depth = self._base if base_ids else None, None, 0
+        if base is not None:
+            link, depth = (
+                BaseLink(self._folder.route_to(base.folder), base.index.save_id),
+                base.index.depth + 1,
             )
-        base = StoredCheckpoint(self._base_folder)
-        if any(self._folder.route_to(needed.folder) == "." for needed in base.chain()):
-            raise ParameterError(
-                f"saving to {self._folder} would replace a checkpoint that it needs as a base"
+        elif base_ids:
+            raise MismatchError(
+                f"some ranks saved {self._folder} against a base: all must be given the same one"
             )
-        return base if base.index.depth < min(self._max_chain, MAX_CHAIN) else None
 
-    def _write_tensor(self, file: ShardFile, key: Key, tensor: torch.Tensor) -> Place:
-        base = None
-        if self._base is not None and key in self._base.index.places:
-            earlier, view = StoredItem(self._base, key), view_of(tensor, key.name)
-            if (earlier.frame.dtype, earlier.frame.shape) == (view.dtype, view.shape) and view.nbytes:
-                base = earlier.read(0, view.nbytes, self._threads).data
-        frame = compress(tensor, level=self._level, base=base, threads=self._threads)
-        return file.append(frame, None if base is None else key)
+        def check() -> None:
+            if base is not None:
+                check_unchanged(base, self._folder, base_ids)
+
+        index = Index(token_hex(16), link, depth, metadata, places)
+        transaction.commit(encode_index(self._folder, index), index.files(), check)
+
+    def _end(self, transaction: Transaction, failed_files: set[str] | None) -> None:
+        try:
+            if failed_files is not None:
+                transaction.abort(failed_files)
+        finally:
+            transaction.close()
+            self._transaction = None
 
 
 def _result(item: WriteItem, report: Written) -> WriteResult:
