@@ -34,7 +34,7 @@ def test_tensors_at_one_address_are_told_apart():
         for _ in range(3):
             expected.append(torch.randn(16384))
             losses.append(save(torch.frombuffer(memory, dtype=torch.float32).copy_(expected[-1]), seen=seen))
-            losses[-1] = nn.Identity()(losses[-1])
+            save(nn.Parameter(torch.ones(1)))  # the next save compresses what has been let go
     for loss in losses:
         loss.backward()
     assert_same_bits(seen, expected)

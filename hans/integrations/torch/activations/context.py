@@ -1,13 +1,13 @@
 """compress_activations."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from contextlib import ContextDecorator
 from functools import partial
 from pathlib import Path
 
+import torch
 from torch.autograd.graph import saved_tensors_hooks
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from hans.core.errors import ParameterError
 from hans.core.pool import thread_count
@@ -17,13 +17,12 @@ from hans.integrations.torch.activations.hooks import Hooks
 from hans.integrations.torch.activations.stats import ActivationStats
 
 
-@contextmanager
 def compress_activations(
     offload: str | os.PathLike[str] | None = None,
     *,
     offload_all: bool = False,
     threads: int | None = None,
-) -> Iterator[ActivationStats]:
+) -> "_Compressing":
     """Compress, losslessly, the tensors that autograd saves inside the block.
 
     The backward pass may run inside the block or after it. `offload` is a folder: HansEncode's mantissa and
@@ -31,6 +30,34 @@ def compress_activations(
     lets go of its tensor, or when the block raises. `offload="host"` moves those of a GPU's tensors to
     pinned memory instead.
     """
+    return _Compressing(offload, offload_all, threads)
+
+
+class _Compressing(ContextDecorator):
+    """Like torch's `save_on_cpu`, it may be entered many times, by any thread. Each time is a new block."""
+
+    def __init__(self, offload: object, offload_all: bool, threads: int | None) -> None:
+        self._offload, self._offload_all, self._threads = offload, offload_all, threads
+
+    def __enter__(self) -> ActivationStats:
+        return _enter(self._offload, self._offload_all, self._threads)  # type: ignore[no-any-return]
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        _exit(has_failed=error_type is not None)
+
+
+class _OpenBlocks(threading.local):
+    """Mirrors autograd's stack of hooks, which each thread has for itself."""
+
+    def __init__(self) -> None:
+        self.stack: list[tuple[Hooks, saved_tensors_hooks]] = []
+
+
+_open_blocks = _OpenBlocks()
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _enter(offload: object, offload_all: bool, threads: int | None) -> ActivationStats:
     thread_count(threads, 1)  # refuses a bad value now, not in mid-step
     folder = _offload_folder(offload, offload_all)
     offloaded = () if offload is None else BUFFERS if offload_all else ("mantissa", "var")
@@ -38,13 +65,20 @@ def compress_activations(
         MemoryPacker(threads) if folder is None else FilePacker(folder, not offload_all, threads),
         partial(GpuPacker, offloaded=offloaded, folder=folder),
     )
+    installed = saved_tensors_hooks(hooks.pack, hooks.unpack)
+    installed.__enter__()
+    _open_blocks.stack.append((hooks, installed))
+    return hooks.stats
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _exit(has_failed: bool) -> None:
+    hooks, installed = _open_blocks.stack.pop()
+    installed.__exit__()
+    if has_failed:
+        hooks.abandon()
+        return
     try:
-        with (
-            register_module_forward_pre_hook(hooks.before_module),
-            register_module_forward_hook(hooks.after_module),
-            saved_tensors_hooks(hooks.pack, hooks.unpack),
-        ):
-            yield hooks.stats
         hooks.finish()
     except BaseException:
         hooks.abandon()

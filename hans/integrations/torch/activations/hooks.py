@@ -1,7 +1,6 @@
-"""The functions that autograd and `nn.Module` call during one `with` block."""
+"""The functions that autograd calls during one `with` block."""
 
 import contextlib
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -11,7 +10,9 @@ import torch
 from hans.core.stream import Stream
 from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPacker
 from hans.integrations.torch.activations.gpu_packer import GpuPacker
+from hans.integrations.torch.activations.isolation import is_recording, plain_torch
 from hans.integrations.torch.activations.parameters import ParameterStorages, has_plain_storage
+from hans.integrations.torch.activations.running_modules import running_modules
 from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.saved_tensor import KeptTensor, StorageView
 from hans.integrations.torch.activations.scheduler import Scheduler
@@ -29,7 +30,6 @@ class Hooks:
     ) -> None:
         self.stats = ActivationStats()
         self._cpu_packer, self._gpu_packer = cpu_packer, gpu_packer
-        self._thread = threading.get_ident()
         self._scheduler = Scheduler(Stream() if cpu_packer.works_in_background else None)
         self._parameters = ParameterStorages()
         self._sites = SiteFinder()
@@ -40,39 +40,26 @@ class Hooks:
         self._latest: deque[weakref.ref[SavedStorage]] = deque(maxlen=PREFETCH)
         self._is_saving = False
 
-    def before_module(self, module: torch.nn.Module, _inputs: object) -> None:
-        if self._is_ours():
-            self._parameters.add_module(module)
-            self._sites.enter(module)
-
-    def after_module(self, _module: torch.nn.Module, _inputs: object, _output: object) -> None:
-        if self._is_ours():
-            self._scheduler.compress_released()
-
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def pack(self, tensor: torch.Tensor) -> KeptTensor | StorageView:
-        if not has_plain_storage(tensor) or self._parameters.holds(tensor):
+        if is_recording():
             return KeptTensor(tensor)
-        self._is_saving = True
-        self._scheduler.compress_released()
-        storage = self._find(tensor.untyped_storage())
-        if (
-            storage.nbytes < MIN_BYTES
-            or tensor.is_conj()
-            or tensor.is_neg()
-            or not (self._cpu_packer.accepts(tensor) or GpuPacker.accepts(tensor))
-        ):
-            return KeptTensor(tensor, storage)
-        if not storage.views:
-            packer = self._gpu_packer(tensor) if tensor.is_cuda else self._cpu_packer
-            self._scheduler.add(storage, packer, self._sites.next_site(tensor.dtype), tensor.dtype)
-        view = StorageView(tensor, storage, tuple(self._latest))
-        self._latest.appendleft(weakref.ref(storage))
-        return view
+        with plain_torch():
+            self._scheduler.compress_released()
+            modules = running_modules()
+            storage = self._activation_storage(tensor, modules)
+            if storage is not None and self._may_shrink(tensor, storage):
+                return self._add_view(tensor, storage, modules)
+        return KeptTensor(tensor, storage)  # its tensor must stay within the caller's transforms
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @torch.inference_mode(False)  # autograd refuses a tensor made in that mode
+    @plain_torch()
     def unpack(self, saved: KeptTensor | StorageView) -> torch.Tensor:
         if self._is_saving:  # a backward pass starts inside the block
             self._is_saving = False
             self._sites.end_step()
+            self._parameters.end_step()
             self._scheduler.compress_released(limit=None)
             self._scheduler.wait()
         tensor = saved.restore()
@@ -80,6 +67,7 @@ class Hooks:
             self._scheduler.note_read(saved.storage, saved.earlier)
         return tensor
 
+    @plain_torch()
     def finish(self) -> None:
         self._is_saving = False
         self._scheduler.compress_rest()
@@ -94,6 +82,30 @@ class Hooks:
         for reference in self._saved:
             if (storage := reference()) is not None:
                 storage.discard()
+
+    def _activation_storage(
+        self, tensor: torch.Tensor, modules: list[torch.nn.Module]
+    ) -> SavedStorage | None:
+        if not has_plain_storage(tensor) or self._parameters.holds(tensor, modules):
+            return None
+        self._is_saving = True
+        return self._find(tensor.untyped_storage())
+
+    def _may_shrink(self, tensor: torch.Tensor, storage: SavedStorage) -> bool:
+        if storage.nbytes < MIN_BYTES or tensor.is_conj() or tensor.is_neg():
+            return False
+        return self._cpu_packer.accepts(tensor) or GpuPacker.accepts(tensor)
+
+    def _add_view(
+        self, tensor: torch.Tensor, storage: SavedStorage, modules: list[torch.nn.Module]
+    ) -> StorageView:
+        if not storage.views:
+            packer = self._gpu_packer(tensor) if tensor.is_cuda else self._cpu_packer
+            site = self._sites.next_site(modules[0] if modules else None, tensor.dtype)
+            self._scheduler.add(storage, packer, site, tensor.dtype)
+        view = StorageView(tensor, storage, tuple(self._latest))
+        self._latest.appendleft(weakref.ref(storage))
+        return view
 
     def _find(self, original: torch.UntypedStorage) -> SavedStorage:
         reference = self._by_identity.get(id(original))
@@ -110,7 +122,3 @@ class Hooks:
         self._saved.append(weakref.ref(storage))
         self._by_identity[id(original)] = self._saved[-1]
         return storage
-
-    def _is_ours(self) -> bool:
-        """Module hooks are global, while autograd's belong to one thread."""
-        return not torch.compiler.is_compiling() and threading.get_ident() == self._thread

@@ -23,16 +23,30 @@ class ParameterStorages:
 
     def __init__(self) -> None:
         self._storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._models: dict[int, weakref.ref[torch.nn.Module]] = {}  # searched whole in this step
 
-    def add_module(self, module: torch.nn.Module) -> None:
-        """Needed for `weight.detach()` and buffers, which carry no sign of where they belong."""
-        for tensor in itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False)):
-            if has_plain_storage(tensor):
-                self._storages.add(tensor.untyped_storage())
-
-    def holds(self, tensor: torch.Tensor) -> bool:
-        base = tensor if tensor._base is None else tensor._base
+    def holds(self, tensor: torch.Tensor, modules: list[torch.nn.Module]) -> bool:
+        """`modules` are the running ones, innermost first."""
+        storage, base = tensor.untyped_storage(), tensor if tensor._base is None else tensor._base
         # The graph itself keeps a leaf that needs a gradient, so compressing one would only add a copy.
         if isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad):
-            self._storages.add(tensor.untyped_storage())
-        return tensor.untyped_storage() in self._storages
+            self._storages.add(storage)
+        elif modules and not base.requires_grad and storage not in self._storages:
+            # `weight.detach()` and buffers carry no sign of where they belong.
+            self._add_model(modules[-1])
+            self._add_tensors_of(modules[0], recurse=False)  # it may have replaced a buffer since
+        return storage in self._storages
+
+    def end_step(self) -> None:
+        self._models.clear()
+
+    def _add_model(self, model: torch.nn.Module) -> None:
+        known = self._models.get(id(model))
+        if known is None or known() is not model:
+            self._models[id(model)] = weakref.ref(model)
+            self._add_tensors_of(model, recurse=True)
+
+    def _add_tensors_of(self, module: torch.nn.Module, recurse: bool) -> None:
+        for tensor in itertools.chain(module.parameters(recurse=recurse), module.buffers(recurse=recurse)):
+            if has_plain_storage(tensor):
+                self._storages.add(tensor.untyped_storage())

@@ -69,19 +69,17 @@ class Site:
 
 
 class SiteFinder:
-    """Names a site by the module entered last and the number of saves since, which every step repeats."""
+    """Names a site by the module that saves and the number of its saves so far, which every step repeats."""
 
     def __init__(self) -> None:
-        self._sites = _sites_outside_modules
         self._saves: Counter[int] = Counter()
 
-    def enter(self, module: torch.nn.Module) -> None:
-        self._sites = _sites_by_module.setdefault(module, {})
-
     def end_step(self) -> None:
-        self._sites = _sites_outside_modules
         self._saves.clear()
 
-    def next_site(self, dtype: torch.dtype) -> Site:
-        self._saves[id(self._sites)] += 1
-        return self._sites.setdefault((self._saves[id(self._sites)] % MAX_SITES, dtype), Site())
+    def next_site(self, module: torch.nn.Module | None, dtype: torch.dtype) -> Site:
+        sites: dict[tuple[int, torch.dtype], Site] = (
+            _sites_outside_modules if module is None else _sites_by_module.setdefault(module, {})
+        )
+        self._saves[id(sites)] += 1
+        return sites.setdefault((self._saves[id(sites)] % MAX_SITES, dtype), Site())

@@ -1,0 +1,19 @@
+"""Keeps hans's own tensor operations apart from whatever transforms, modes and tracers the caller runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Inside, tensors are made and changed for real, and no `torch.func` transform or mode sees it."""
+    with torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        yield
+
+
+def is_recording() -> bool:
+    """Whether operators are being recorded. The record would take a restored tensor for a constant."""
+    return torch.jit.is_tracing() or get_proxy_mode() is not None  # type: ignore[attr-defined,no-untyped-call]
