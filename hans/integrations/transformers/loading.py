@@ -1,0 +1,83 @@
+"""from_pretrained."""
+
+import copy
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.files.sources import PathLike
+from hans.integrations.transformers import refusals, settings
+from hans.integrations.transformers.weights import find_weights
+
+_NAMES_SHOWN = 5
+
+
+def from_pretrained(
+    folder: PathLike,
+    model_class: Any = None,
+    *,
+    base: PathLike | None = None,
+    threads: int | None = None,
+    max_output_size: int | None = None,
+    **options: Any,
+) -> Any:
+    """Load the model in a folder that `hans compress` wrote.
+
+    `model_class` is a model class or an Auto class; by default, the architecture that the config names.
+    Other keywords, such as `dtype=`, go to transformers. The weights are private memory, not a mapped file.
+    """
+    root = Path(folder, options.pop("subfolder", None) or "")
+    if not root.is_dir():
+        raise ParameterError(f"{root} is not a folder")
+    refusals.check_options(options)
+    refusals.check_layout(root)
+    options.pop("weights_only", None)  # nothing is unpickled
+    variant, use_safetensors = options.pop("variant", None), options.pop("use_safetensors", None)
+    wants_report = options.pop("output_loading_info", False)
+    config, options = settings.read_config(root, model_class, options)
+    refusals.check_quantization(root, config)
+    is_trusted = options.pop("trust_remote_code", None)
+    concrete, config = settings.resolve_class(model_class, config, root, is_trusted)
+    files = find_weights(root, config, variant, use_safetensors)
+    if files.dtype is not None and config.dtype is None:
+        config = copy.deepcopy(config)
+        config.dtype = files.dtype
+    generates_as_saved = concrete.can_generate() and options.get("generation_config") is None
+    if generates_as_saved:
+        options["generation_config"] = settings.read_generation_config(root)
+    options |= {"config": config, "state_dict": files.load(base, threads, max_output_size)}
+    model, report = _build(concrete, options, wants_report)
+    model.name_or_path = model.config.name_or_path = os.fspath(folder)
+    if generates_as_saved and is_trusted:
+        settings.adopt_custom_generate(model, root)
+    if report is not None:
+        _warn_of_new_weights(root, report)
+    return (model, report) if wants_report else model
+
+
+def _build(concrete: Any, options: dict[str, Any], wants_report: bool) -> tuple[Any, Any]:
+    """The model, and transformers' report if there is one."""
+    standard: Any = transformers.PreTrainedModel.from_pretrained
+    if getattr(concrete.from_pretrained, "__func__", None) is standard.__func__:
+        return concrete.from_pretrained(None, output_loading_info=True, **options)  # type: ignore[no-any-return]
+    try:  # a class's own loader may not expect to be asked for a report, or to be given no folder
+        if wants_report:
+            return concrete.from_pretrained(None, output_loading_info=True, **options)  # type: ignore[no-any-return]
+        return concrete.from_pretrained(None, **options), None
+    except (OSError, TypeError) as error:
+        raise UnsupportedFormatError(
+            f"{concrete.__name__} has a from_pretrained of its own, which failed when given tensors in place "
+            f"of a folder ({error}): {refusals.ADVICE}"
+        ) from error
+
+
+def _warn_of_new_weights(root: Path, report: dict[str, Any]) -> None:
+    """transformers only logs them, and scripts often turn its log down."""
+    if missing := sorted(report["missing_keys"]):
+        names = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
+        message = f"{root} lacks {len(missing)} of the model's weights, which are left untrained: {names}"
+        warnings.warn(message, stacklevel=3)
