@@ -32,8 +32,9 @@ def test_model_is_the_plain_one(tmp_path, tied, shard_size, model_class):
         from_pretrained(packed, model_class),
         transformers.AutoModelForCausalLM.from_pretrained(plain),
     )
-    assert (type(ours), ours.dtype, ours.training) == (type(theirs), torch.bfloat16, False)
+    assert (type(ours), ours.dtype, ours.training) == (type(theirs), theirs.dtype, False)
     assert torch.equal(ours(TOKENS).logits, theirs(TOKENS).logits)
+    assert torch.equal(*(model.generate(TOKENS, max_new_tokens=2) for model in (ours, theirs)))
     assert ours.state_dict().keys() == theirs.state_dict().keys()
     assert (ours.generation_config.max_new_tokens, ours.name_or_path) == (17, str(packed))
     assert torch.equal(ours.to(torch.float32)(TOKENS).logits, theirs.to(torch.float32)(TOKENS).logits)
@@ -56,10 +57,10 @@ def test_keywords_reach_transformers(tmp_path):
 
 def test_checkpoint_in_torchs_format_and_as_a_delta(tmp_path):
     plain, packed = make_folders(tmp_path)
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(plain)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(plain, dtype="auto")
     torch.save(theirs.state_dict(), plain / "pytorch_model.bin")
     hans.compress_file(plain, tmp_path / "delta", base=packed)
-    ours = from_pretrained(tmp_path / "delta", base=packed, use_safetensors=False)
+    ours = from_pretrained(tmp_path / "delta", base=packed, use_safetensors=False, dtype="auto")
     assert torch.equal(ours(TOKENS).logits, theirs(TOKENS).logits)
 
 

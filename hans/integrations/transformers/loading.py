@@ -52,8 +52,8 @@ def from_pretrained(
     options |= {"config": config, "state_dict": files.load(base, threads, max_output_size)}
     model, report = _build(concrete, options, wants_report)
     model.name_or_path = model.config.name_or_path = os.fspath(folder)
-    if generates_as_saved and is_trusted:
-        settings.adopt_custom_generate(model, root)
+    if generates_as_saved:
+        settings.finish_generation(model, options["generation_config"], root, bool(is_trusted))
     if report is not None:
         _warn_of_new_weights(root, report)
     return (model, report) if wants_report else model

@@ -1,5 +1,6 @@
 """What transformers loads only from plain files. Given tensors instead, it would leave weights out."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from transformers.utils import import_utils
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.files.folders import check_members, find_member
 
 ADVICE = "restore the folder with `hans decompress`, and load that with transformers"
+_RANK_FILE = re.compile(r"shard-\d{5}-model-\d{5}-of-\d{5}\.safetensors", re.IGNORECASE)
 
 
 def check_options(options: dict[str, Any]) -> None:
@@ -22,12 +25,13 @@ def check_options(options: dict[str, Any]) -> None:
 
 
 def check_layout(root: Path) -> None:
-    if (root / "adapter_config.json").is_file():
-        if import_utils.is_peft_available() or not (root / "config.json").is_file():
+    check_members(root, [])  # refuses an unfinished folder
+    if find_member(root, "adapter_config.json"):
+        if import_utils.is_peft_available() or not find_member(root, "config.json"):
             raise UnsupportedFormatError(f"{root} holds a PEFT adapter, which hans cannot apply: {ADVICE}")
         # Without peft, transformers too loads the model alone.
         warnings.warn(f"the PEFT adapter in {root} is left out, as peft is not installed", stacklevel=3)
-    if any(root.glob("shard-[0-9]*-model-[0-9]*-of-[0-9]*.safetensors*")):
+    if any(_RANK_FILE.match(file.name) for file in root.iterdir()):
         raise UnsupportedFormatError(f"{root} holds a distributed checkpoint, a part for each rank: {ADVICE}")
 
 

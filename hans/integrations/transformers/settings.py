@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from hans.core.errors import ParameterError
+from hans.files.folders import find_member
 
 
 def read_config(root: Path, model_class: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -17,25 +18,26 @@ def read_config(root: Path, model_class: Any, options: dict[str, Any]) -> tuple[
     config = options.pop("config", None)
     if isinstance(config, transformers.PretrainedConfig):
         return config, options
-    if config is None and not (root / "config.json").is_file():
-        raise ParameterError(f"{root} has no config.json")
+    if config is None:
+        if not (file := find_member(root, "config.json")):
+            raise ParameterError(f"{root} has no config.json")
+        config = root if file == root / "config.json" else file  # a model's own code is found by its folder
     loading = {
         key: options.pop(key) for key in ("dtype", "torch_dtype", "quantization_config") if key in options
     }
     trust = {"trust_remote_code": options["trust_remote_code"]} if "trust_remote_code" in options else {}
     config_class = getattr(model_class, "config_class", None) or transformers.AutoConfig
-    config, unused = config_class.from_pretrained(config or root, return_unused_kwargs=True, **options)
+    config, unused = config_class.from_pretrained(config, return_unused_kwargs=True, **options)
     unused.pop("name_or_path", None)
     return config, {**unused, **loading, **trust}
 
 
 def read_generation_config(root: Path) -> Any:
-    if (root / "generation_config.json").is_file():
-        return transformers.GenerationConfig.from_pretrained(root)
-    if not (root / "config.json").is_file():
-        return None
-    # Older models keep it in their config.
-    return transformers.GenerationConfig.from_pretrained(root, "config.json", _from_model_config=True)
+    if file := find_member(root, "generation_config.json"):
+        return transformers.GenerationConfig.from_pretrained(file.parent, file.name)
+    if file := find_member(root, "config.json"):  # older models keep it there
+        return transformers.GenerationConfig.from_pretrained(file.parent, file.name, _from_model_config=True)
+    return None
 
 
 def resolve_class(
@@ -68,8 +70,12 @@ def resolve_class(
     return concrete, text_config
 
 
-def adopt_custom_generate(model: Any, root: Path) -> None:
-    """Runs the folder's code, so the caller must have passed `trust_remote_code=True`."""
-    if (root / "custom_generate" / "generate.py").is_file():
+def finish_generation(model: Any, saved: Any, root: Path, is_trusted: bool) -> None:
+    """What transformers does only when it reads the settings for generation itself."""
+    if hasattr(
+        saved, "_original_object_hash"
+    ):  # lost in the model's copy, and version 4 needs it to generate
+        model.generation_config._original_object_hash = saved._original_object_hash
+    if is_trusted and find_member(root, "custom_generate/generate.py"):
         generate = model.load_custom_generate(os.fspath(root), trust_remote_code=True)
         model.generate = partial(generate, model=model)
