@@ -42,6 +42,29 @@ def test_func_grad_is_refused_by_torch_and_leaves_no_hooks(block):
     assert_same_bits([torch.func.grad(total)(x)], torch.autograd.grad(total(x), x))
 
 
+def test_buffers_of_a_module_that_has_returned_are_left_alone():
+    class Table(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rows = torch.nn.Buffer(torch.randn(5, 8192))
+
+        def forward(self):
+            return self.rows[:4]
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = Table()
+
+        def forward(self, x):
+            return x * self.table()
+
+    with compress_activations() as stats:
+        output = Model()(leaf())
+    assert output.requires_grad
+    assert stats.original_bytes == 0
+
+
 def test_it_decorates_a_function(tmp_path):
     x, decorated = leaf(), compress_activations(tmp_path)(total)
     for _ in range(2):
