@@ -12,7 +12,7 @@ from transformers.utils import import_utils
 
 import hans
 from hans.files.folders.names import UNFINISHED
-from hans.integrations.transformers import from_pretrained
+from hans.integrations.transformers import from_pretrained, refusals
 
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 INDEX = "model.safetensors.index.json"
@@ -156,6 +156,15 @@ def test_distributed_checkpoint_is_refused(plain):
 def test_keywords_that_name_other_weights_are_refused(plain, name, value):
     with pytest.raises(hans.ParameterError, match=name):
         from_pretrained(packed(plain), **{name: value})
+
+
+@pytest.mark.parametrize(
+    "options", [{"device_map": {"": "disk"}}, {"quantization_config": {"quant_method": "torchao"}}]
+)
+def test_what_version_4_does_only_with_files_is_refused(plain, monkeypatch, options):
+    monkeypatch.setattr(refusals.transformers, "__version__", "4.57.6")
+    with pytest.raises(hans.ParameterError, match="needs transformers 5"):
+        from_pretrained(plain, **options)
 
 
 def test_custom_generate_runs_only_when_trusted(plain, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import transformers
 from transformers.utils import import_utils
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
@@ -22,6 +23,12 @@ def check_options(options: dict[str, Any]) -> None:
             raise ParameterError(f"{name}= is not supported: {ADVICE}")
     if (options.get("adapter_kwargs") or {}).keys() & {"subfolder", "_adapter_model_path"}:
         raise ParameterError(f"adapter_kwargs= names a PEFT adapter, which hans cannot apply: {ADVICE}")
+    if transformers.__version__.startswith("4."):  # these two look for files, even when given tensors
+        places = options.get("device_map")
+        if isinstance(places, dict) and "disk" in places.values():
+            raise ParameterError(f'"disk" in device_map= needs transformers 5; or else {ADVICE}')
+        if _is_torchao(options.get("quantization_config")):
+            raise ParameterError(f"quantising with torchao needs transformers 5; or else {ADVICE}")
 
 
 def check_layout(root: Path) -> None:
@@ -36,13 +43,15 @@ def check_layout(root: Path) -> None:
 
 
 def check_quantization(root: Path, config: Any) -> None:
-    for part in (config, config.get_text_config(decoder=True)):
-        stored = getattr(part, "quantization_config", None)
-        method = (
-            stored.get("quant_method") if isinstance(stored, dict) else getattr(stored, "quant_method", None)
+    parts = (config, config.get_text_config(decoder=True))
+    if any(_is_torchao(getattr(part, "quantization_config", None)) for part in parts):
+        raise UnsupportedFormatError(
+            f"{root} was quantised with torchao, whose tensors transformers rebuilds only from plain files: "
+            f"{ADVICE}"
         )
-        if method == "torchao":
-            raise UnsupportedFormatError(
-                f"{root} was quantised with torchao, whose tensors transformers rebuilds only from plain "
-                f"files: {ADVICE}"
-            )
+
+
+def _is_torchao(quantization: Any) -> bool:
+    if isinstance(quantization, dict):
+        return quantization.get("quant_method") == "torchao"
+    return getattr(quantization, "quant_method", None) == "torchao"
