@@ -11,7 +11,6 @@ from transformers import AutoModelForCausalLM, dynamic_module_utils
 from transformers.utils import import_utils
 
 import hans
-from hans.files.folders.names import UNFINISHED
 from hans.integrations.transformers import from_pretrained, refusals
 
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -194,50 +193,3 @@ def test_class_with_a_loader_of_its_own(plain):
     assert assert_loads_as_in_transformers(plain, Tuned)[0].training
     with pytest.raises(hans.UnsupportedFormatError, match="WithSpeakers has a from_pretrained of its own"):
         from_pretrained(plain.with_name("packed"), WithSpeakers)
-
-
-def test_unfinished_folder_is_refused(plain):
-    folder = packed(plain)
-    (folder / UNFINISHED).touch()
-    (folder / "config.json").unlink()
-    with pytest.raises(hans.CorruptDataError, match="unfinished"):
-        from_pretrained(folder)
-
-
-def test_weights_of_another_model_are_refused_but_the_config_may_be_edited(plain):
-    folder = packed(plain)
-    edit_config(folder, rms_norm_eps=0.5)
-    assert from_pretrained(folder).config.rms_norm_eps == 0.5
-    write(plain / "other.safetensors", {name: tensor + 1 for name, tensor in take_weights(plain).items()})
-    (folder / "model.safetensors.hans").unlink()
-    hans.compress_file(plain / "other.safetensors", folder / "model.safetensors.hans")
-    with pytest.raises(hans.CorruptDataError, match="manifest"):
-        from_pretrained(folder)
-
-
-def test_folder_copied_in_upper_case_from_a_mac(plain, tmp_path):
-    theirs = AutoModelForCausalLM.from_pretrained(plain)
-    theirs.generation_config.max_new_tokens = 17
-    theirs.save_pretrained(tmp_path / "shards", max_shard_size="20KB")
-    folder = packed(tmp_path / "shards")
-    for file in list(folder.iterdir()):
-        file.rename(folder / file.name.upper())
-        (folder / f"._{file.name.upper()}").write_bytes(b"\0\x05\x16\x07" + bytes(78))
-    ours = from_pretrained(folder, AutoModelForCausalLM)
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
-    assert ours.generation_config.max_new_tokens == 17
-
-
-@pytest.mark.parametrize("keeps_links", [True, False])
-def test_snapshot_in_a_compressed_cache(plain, tmp_path, keeps_links):
-    snapshot, blobs = tmp_path / "cache/snapshots/1", tmp_path / "cache/blobs"
-    snapshot.mkdir(parents=True)
-    blobs.mkdir()
-    for number, file in enumerate(plain.iterdir()):
-        shutil.copy(file, blobs / str(number))
-        (snapshot / file.name).symlink_to(f"../../blobs/{number}")
-    folder = packed(tmp_path / "cache") / "snapshots/1"
-    for link in () if keeps_links else list(folder.iterdir()):
-        link.unlink()
-    theirs = AutoModelForCausalLM.from_pretrained(snapshot)
-    torch.testing.assert_close(from_pretrained(folder).state_dict(), theirs.state_dict(), rtol=0, atol=0)

@@ -72,9 +72,8 @@ def resolve_class(
 
 def finish_generation(model: Any, saved: Any, root: Path, is_trusted: bool) -> None:
     """What transformers does only when it reads the settings for generation itself."""
-    if hasattr(
-        saved, "_original_object_hash"
-    ):  # lost in the model's copy, and version 4 needs it to generate
+    # The model's copy of the settings loses this, and version 4 needs it to generate.
+    if hasattr(saved, "_original_object_hash"):
         model.generation_config._original_object_hash = saved._original_object_hash
     if is_trusted and find_member(root, "custom_generate/generate.py"):
         generate = model.load_custom_generate(os.fspath(root), trust_remote_code=True)

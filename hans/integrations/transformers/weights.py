@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import torch
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.results import check_output_size
 from hans.files.base import open_base
-from hans.files.folders import check_members, find_member
+from hans.files.folders import check_members, find_member, is_listed
+from hans.files.folders.members import missing_member
 from hans.files.reading import load_file
 from hans.files.sources import PathLike
 
@@ -54,20 +56,28 @@ def find_weights(root: Path, config: Any, variant: str | None, use_safetensors: 
     for name in getattr(type(config), "extra_files", ()):  # such as a head that is published on its own
         if extra := find_member(root, name):
             files.paths.setdefault(name, extra)
+        elif is_listed(root, name):
+            raise missing_member(root / name)
     check_members(root, [file.relative_to(root).as_posix() for file in files.paths.values()])
     return files
 
 
 def _by_usual_names(root: Path, variant: str | None, use_safetensors: bool | None) -> WeightFiles:
     infix = f".{variant}" if variant else ""
+    lost: list[Path] = []
     for stem, extension in _WEIGHT_NAMES:
         if use_safetensors not in (None, extension == "safetensors"):
             continue
-        name = f"{stem}{infix}.{extension}"
-        if single := find_member(root, name):
-            return WeightFiles({name: single})
-        if index := find_member(root, f"{stem}.{extension}.index{infix}.json"):
-            return _shards(root, index)
+        single = f"{stem}{infix}.{extension}"
+        for name in (single, f"{stem}.{extension}.index{infix}.json"):
+            if file := find_member(root, name):
+                if lost:  # of a model in two formats, people remove one to save room
+                    warnings.warn(f"{missing_member(lost[0])}; {name} is loaded instead", stacklevel=4)
+                return WeightFiles({name: file}) if name == single else _shards(root, file)
+            if is_listed(root, name):
+                lost.append(root / name)
+    if lost:
+        raise missing_member(lost[0])
     raise ParameterError(
         f"{root} has no model{infix}.safetensors or pytorch_model{infix}.bin, whole or in shards"
     )
@@ -77,9 +87,8 @@ def _shards(root: Path, index: Path) -> WeightFiles:
     try:
         content = json.loads(index.read_bytes())  # as bytes, so that a BOM or UTF-16 is read
         places = dict(content["weight_map"])
-        names = sorted(
-            set(places.values())
-        )  # as in transformers: of two files with one tensor, the last wins
+        # As in transformers: of two files with one tensor, the last wins.
+        names = sorted(set(places.values()))
         dtype = getattr(torch, dict(content.get("metadata") or {}).get("dtype") or "", None)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         cause = 'it has no "weight_map"' if isinstance(error, KeyError) else error
