@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from hans.cli.display import human, progress_bar, report, share
 from hans.cli.hub import is_hub_id
 from hans.codec.round_trip import is_thorough
 from hans.core.errors import ParameterError
-from hans.core.pending_file import is_path
+from hans.core.pending_file import is_partial, is_path
 from hans.files.batches import Options
 from hans.files.converting import convert
-from hans.files.folders import restored_name
+from hans.files.folders import is_litter, restored_name
+from hans.files.folders.members import unfinished
 from hans.files.records import SUFFIX
 from hans.files.sources import name_of
 from hans.files.transfer import Action, Settings
-from hans.files.walk import walk
+from hans.files.walk import identity, walk
 
 
 def input_of(name: str) -> Any:
@@ -29,11 +31,21 @@ def input_of(name: str) -> Any:
 
 
 def files_of(source: Any) -> list[Any]:
-    return [Path(source, file) for file in walk(Path(source)).files] if _is_folder(source) else [source]
+    """The files to list or to measure, without what hans and macOS keep beside them."""
+    if not _is_folder(source):
+        return [source]
+    if error := unfinished(Path(source)):
+        warnings.warn(str(error), stacklevel=2)
+    files = (Path(source, file) for file in walk(Path(source)).files if not any(map(is_partial, file.parts)))
+    return [file for file in files if not is_litter(file)]
 
 
-def total_size(files: list[Any]) -> int | None:
-    return sum(map(os.path.getsize, files)) if all(is_path(f) and os.path.isfile(f) for f in files) else None
+def total_size(source: Any) -> int | None:
+    """For the progress bar. A file with several names counts once."""
+    if not _is_folder(source):
+        return os.path.getsize(source) if is_path(source) and os.path.isfile(source) else None
+    paths = (Path(folder, name) for folder, _, names in os.walk(source) for name in names)
+    return sum({identity(path): path.stat().st_size for path in paths if path.is_file()}.values())
 
 
 def run(arguments: argparse.Namespace, name: str) -> None:
@@ -45,7 +57,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     start = time.perf_counter()
     with (
         open_inputs(arguments, name if is_hub_model else input_of(name), target) as (source, opened),
-        progress_bar(arguments, name, total_size(files_of(source))) as progress,
+        progress_bar(arguments, name, total_size(source)) as progress,
     ):
         settings = Settings(
             is_compress and is_thorough(arguments.level),

@@ -1,61 +1,105 @@
 """hans verify."""
 
 import argparse
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hans.cli.bases import open_inputs
-from hans.cli.convert import files_of, input_of, total_size
+from hans.cli.convert import input_of, total_size
 from hans.cli.display import human, progress_bar, report
 from hans.core.errors import CorruptDataError, HansError, UnsupportedFormatError
+from hans.core.pending_file import is_path
 from hans.files.base import Base
 from hans.files.batches import Options
 from hans.files.damage import damaged_tensors
-from hans.files.folders import restored_name
+from hans.files.folders.manifest import Kind
+from hans.files.folders.members import joined
+from hans.files.folders.survey import Survey
 from hans.files.sources import open_source
 from hans.files.unpacking import unpack
 
 
+@dataclass
+class _Findings:
+    files: int = 0
+    size: int = 0
+    unchecked: int = 0
+    faults: list[HansError] = field(default_factory=list)
+    damaged: list[str] = field(default_factory=list)
+    folder_fields: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+
 def run(arguments: argparse.Namespace, name: str) -> None:
-    with open_inputs(arguments, input_of(name)) as (source, base):
-        _verify(arguments, name, source, base)
-
-
-def _verify(arguments: argparse.Namespace, name: str, source: Any, base: Base | None) -> None:
-    everything = files_of(source)
-    files = [file for file in everything if not isinstance(file, Path) or restored_name(file.name)]
-    if not files:
-        raise UnsupportedFormatError(f"{name} holds no compressed files")
-    size, unchecked = 0, len(everything) - len(files)
-    faults: list[HansError] = []
-    damaged: list[str] = []
-    with progress_bar(arguments, name, total_size(files)) as progress:
-        for file in files:
-            with open_source(file) as opened:
-                try:
-                    size += sum(
-                        unpack(opened, lambda _: None, base, Options(arguments.threads, progress)).sizes
-                    )
-                except CorruptDataError as error:
-                    names = damaged_tensors(opened, base, arguments.threads)
-                    faults.append(CorruptDataError(f"{error}; {_finding(names, opened.size is None)}"))
-                    damaged += names or []
-                except HansError as error:
-                    if len(files) == 1:
-                        raise
-                    faults.append(error)
-    fields: dict[str, Any] = {
+    found = _Findings()
+    with (
+        open_inputs(arguments, input_of(name)) as (source, base),
+        progress_bar(arguments, name, total_size(source)) as progress,
+    ):
+        options = Options(arguments.threads, progress)
+        if is_path(source) and os.path.isdir(source):
+            _check_folder(Path(source), base, options, found)
+        else:
+            _check_container(source, base, options, found)
+    fields = {
         "input": name,
-        "intact": not faults,
-        "files": len(files),
-        "unchecked_files": unchecked,
-        "damaged_tensors": damaged,
+        "intact": not found.faults,
+        "files": found.files,
+        "unchecked_files": found.unchecked,
+        "damaged_tensors": found.damaged,
     }
-    if arguments.json or not faults:
-        summary = f"{name}: intact; {len(files)} compressed file(s) restore to {human(size)}"
-        report(arguments, fields, summary + f"; {unchecked} other file(s) have no checksum" * bool(unchecked))
-    if faults:
-        raise type(faults[0])("; ".join(map(str, faults)))
+    if arguments.json or not found.faults:
+        summary = f"{name}: intact; {found.files} compressed file(s) restore to {human(found.size)}"
+        report(arguments, fields | found.folder_fields, "; ".join([summary, *found.remarks]))
+    if found.faults:
+        raise joined(found.faults)
+
+
+def _check_folder(folder: Path, base: Base | None, options: Options, found: _Findings) -> None:
+    survey = Survey(folder)
+    plan = survey.plan
+    containers, copies = (
+        [plan.sources[m.name] for m in plan.members(k)] for k in (Kind.CONTAINER, Kind.COPY)
+    )
+    if not (containers or survey.has_manifest or plan.faults):
+        raise UnsupportedFormatError(f"{folder} holds no compressed files")
+    survey.warn()
+    found.faults += plan.faults
+    for file in [*containers, *survey.spares]:
+        try:
+            _check_container(file, base, options, found)
+        except HansError as error:
+            found.faults.append(error)
+    without_checksum = {*survey.added, *survey.unlisted, *plan.left_out} - {*containers, *survey.spares}
+    matching = set(copies) - without_checksum - set(survey.changed)
+    found.unchecked = len(without_checksum)
+    is_listed = survey.has_manifest and not survey.unlisted
+    found.folder_fields = {
+        "has_manifest": is_listed,
+        "missing_files": survey.relative(survey.missing),
+        "changed_files": survey.relative(survey.changed),
+        "added_files": survey.relative(survey.added),
+    }
+    remarks = {
+        f"{len(matching)} other file(s) match the manifest": bool(matching),
+        f"{len(survey.changed)} file(s) were changed": bool(survey.changed),
+        f"{found.unchecked} other file(s) have no checksum": bool(found.unchecked),
+        "without a manifest, a missing file would go unnoticed": not is_listed,
+    }
+    found.remarks = [remark for remark, applies in remarks.items() if applies]
+
+
+def _check_container(file: Any, base: Base | None, options: Options, found: _Findings) -> None:
+    found.files += 1
+    with open_source(file) as opened:
+        try:
+            found.size += sum(unpack(opened, lambda _: None, base, options).sizes)
+        except CorruptDataError as error:
+            names = damaged_tensors(opened, base, options.threads)
+            found.faults.append(CorruptDataError(f"{error}; {_finding(names, opened.size is None)}"))
+            found.damaged += names or []
 
 
 def _finding(names: list[str] | None, is_pipe: bool) -> str:

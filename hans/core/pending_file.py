@@ -75,6 +75,10 @@ def is_path(target: object) -> bool:
     return isinstance(target, str | os.PathLike)
 
 
+def is_partial(name: str) -> bool:
+    return name.startswith(".") and name.endswith(PARTIAL_SUFFIX)
+
+
 def refuse_existing(target: Path) -> None:
     if os.path.lexists(target):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target)) from None

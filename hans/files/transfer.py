@@ -13,7 +13,7 @@ from hans.files.guards import check_safe
 from hans.files.outputs import Output, open_output
 from hans.files.packing import pack
 from hans.files.pieces import same_bytes
-from hans.files.sources import Source, open_source
+from hans.files.sources import FileSource, Source, open_source
 from hans.files.unpacking import unpack
 
 
@@ -100,3 +100,11 @@ class Transfer:
                 output.write(buffer[:count])
                 settings.options.progress(count)
                 position += count
+            _check_copy(source, output.written, position)
+
+
+def _check_copy(source: Source, copy: Source | None, size: int) -> None:
+    """Reads the source again, since a write through a mapping need not change its time."""
+    is_same = size == source.size and (copy is None or same_bytes(source, 0, copy, 0, size))
+    if not is_same or (isinstance(source, FileSource) and source.has_changed()):
+        raise HansError(f"{source.name} changed while it was being copied")

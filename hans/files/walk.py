@@ -1,5 +1,6 @@
 """Lists a folder, through symbolic links, and refuses whatever it could not store."""
 
+import os
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,3 +37,17 @@ def walk(root: Path) -> Tree:
 
     visit(root, frozenset())
     return tree
+
+
+def identity(file: Path) -> object:
+    """Equal for all names of one file. Some file systems make inode numbers up, so more is needed."""
+    status = file.stat()
+    if status.st_nlink > 1:
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+    return file.resolve()
+
+
+def stamp(file: Path) -> tuple[int, ...]:
+    """Changes when the file is written or replaced, even if its modification time is then put back."""
+    status = os.stat(file)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

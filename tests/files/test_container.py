@@ -185,7 +185,8 @@ def folder(tmp_path):
 def test_folder_round_trip(folder, tmp_path):
     hans.compress_file(folder, tmp_path / "packed")
     names = ".gitattributes config.json empty vae vae/model.onnx.hans weights.hans linked.safetensors.hans"
-    assert set(snapshot(tmp_path / "packed")) == {*names.split(), "odd.hans.hans", "..hans.hans"}
+    others = {"odd.hans.hans", "..hans.hans", "hans-manifest.json"}
+    assert set(snapshot(tmp_path / "packed")) == {*names.split(), *others}
     assert (tmp_path / "packed/config.json").read_bytes() == b"{}"
     hans.decompress_file(tmp_path / "packed", tmp_path / "restored")
     assert snapshot(tmp_path / "restored") == snapshot(folder)

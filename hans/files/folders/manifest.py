@@ -41,7 +41,7 @@ class Member:
     name: str  # its path in the original folder
     size: int = 0  # as stored
     check: int = 0
-    target: str = ""  # the member that a link stands for, which is never a link
+    target: str = ""  # the member that a link stands for
 
     def fields(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _MEMBER_KEYS[self.kind]} | {"kind": self.kind.value}
@@ -57,7 +57,7 @@ class Manifest:
 
     def holder(self, member: Member) -> Member:
         """The member that has this one's contents."""
-        return self.members[member.target or member.name]
+        return self.holder(self.members[member.target]) if member.target else member
 
     def stored_name(self, member: Member) -> str:
         return member.name + SUFFIX * (self.holder(member).kind is Kind.CONTAINER)
@@ -133,7 +133,7 @@ def _parse_member(fields: Any, name: str) -> Member:
     except ValueError:
         raise _newer(name, f"a member of the unknown kind {fields['kind']!r:.80}") from None
     _check_keys(fields, _MEMBER_KEYS[kind], name)
-    return Member(**{key: fields[key] for key in _MEMBER_KEYS[kind]} | {"kind": kind})
+    return Member(kind, **{key: fields[key] for key in _MEMBER_KEYS[kind] if key != "kind"})
 
 
 def _check_tree(members: list[Member], manifest: Manifest) -> None:
@@ -148,7 +148,7 @@ def _check_tree(members: list[Member], manifest: Manifest) -> None:
         if member.kind is Kind.FOLDER:
             folders.add(name)
         elif member.kind in LINKS:
-            allowed = (*FILES, Kind.FOLDER) if member.kind is Kind.LINK else FILES
+            allowed = (*FILES, Kind.FOLDER, Kind.HARD_LINK) if member.kind is Kind.LINK else FILES
             target = manifest.members.get(member.target)
             if not target or target.kind not in allowed or name.startswith(f"{target.name}/"):
                 raise ValueError(f"the link {name!r:.80} does not lead to a member that it could stand for")

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hans.codec._checksum import checksum
-from hans.core.errors import CorruptDataError
+from hans.core.errors import CorruptDataError, HansError
 from hans.files import records
 from hans.files.folders.manifest import Kind, Manifest, Member, read_manifest
 from hans.files.folders.names import MANIFEST, UNFINISHED, find_entry, folded, is_litter, restored_name
 from hans.files.sources import open_source
+
+_MAX_FAULTS = 20  # in one message
 
 
 def fingerprint(file: Path, kind: Kind) -> tuple[int, int]:
@@ -38,6 +40,12 @@ def unfinished(folder: Path) -> CorruptDataError | None:
     return None
 
 
+def unfinished_above(folder: Path) -> CorruptDataError | None:
+    """A part of a compressed folder is no more finished than the whole."""
+    parents = (parent for parent in folder.resolve().parents if restored_name(parent.name))
+    return next(filter(None, map(unfinished, parents)), None)
+
+
 def missing_member(file: Path) -> CorruptDataError:
     return CorruptDataError(f"{file} is missing, though the folder's manifest lists it")
 
@@ -48,6 +56,12 @@ def foreign_member(file: Path) -> CorruptDataError:
     )
 
 
+def joined(faults: list[HansError], *remarks: str) -> HansError:
+    """One error, of the first one's type."""
+    more = [f"and {len(faults) - _MAX_FAULTS} more"] if len(faults) > _MAX_FAULTS else []
+    return type(faults[0])("; ".join([*map(str, faults[:_MAX_FAULTS]), *more, *remarks]))
+
+
 def find_member(folder: Path, name: str) -> Path | None:
     """The file that holds the original `name`, compressed or else plain, whatever its case or link."""
     for stored in (name + records.SUFFIX, name):
@@ -55,7 +69,7 @@ def find_member(folder: Path, name: str) -> Path | None:
             return file
     for root, manifest, prefix in _manifests(folder):  # a copy may have dropped the links
         member = _lookup(manifest, prefix + name)
-        file = member and find_entry(root, manifest.stored_name(manifest.holder(member)))
+        file = find_entry(root, manifest.stored_name(manifest.holder(member))) if member else None
         if file and file.is_file():
             return folder / os.path.relpath(file, folder.resolve())
     return None
@@ -72,9 +86,8 @@ def check_members(folder: Path, names: Iterable[str]) -> None:
     Names are relative, as on disk. A file that was added, or a plain one that was edited, gives a warning.
     The manifest may be that of a folder further up. Without one, only that the files exist is checked.
     """
-    for marked in [folder, *(parent for parent in folder.resolve().parents if restored_name(parent.name))]:
-        if error := unfinished(marked):
-            raise error
+    if error := unfinished(folder) or unfinished_above(folder):
+        raise error
     root, manifest, prefix = next(_manifests(folder), (folder, None, ""))
     for name in names:
         file = find_entry(folder, name) or folder / name

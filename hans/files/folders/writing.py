@@ -1,103 +1,150 @@
-"""A folder becomes a folder: weight files gain the suffix, and the rest are copied as they are."""
+"""A folder to its result: a new folder, the rest of an unfinished one, or a replacement."""
 
 import errno
 import os
-import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from hans.core.errors import ParameterError
-from hans.core.pending_file import PARTIAL_SUFFIX, sync_folder
-from hans.files import formats
-from hans.files.folders.names import WEIGHT_SUFFIXES, restored_name
-from hans.files.records import SUFFIX
-from hans.files.sources import open_source
-from hans.files.transfer import Action, Settings, Transfer
-from hans.files.walk import Tree, walk
+from hans.core.errors import HansError, ParameterError
+from hans.core.pending_file import PARTIAL_SUFFIX
+from hans.files.folders.claiming import claim, is_marked, mark, unmark
+from hans.files.folders.destination import (
+    Occupants,
+    check_expendable,
+    check_no_other_model,
+    check_plan,
+    find_occupants,
+)
+from hans.files.folders.filling import fill, folder_mode, is_done, manifest_text, write_manifest
+from hans.files.folders.manifest import FILES, Kind, read_manifest
+from hans.files.folders.members import joined
+from hans.files.folders.names import MANIFEST, find_entry, is_litter
+from hans.files.folders.plan import Plan, plan_compression
+from hans.files.folders.replacing import discard_leftovers, replacement
+from hans.files.folders.survey import Survey
+from hans.files.transfer import Action, Settings
 
 
-def transfer_folder(
-    action: Action, source: Path, target: Path, settings: Settings
-) -> tuple[Tree, list[Transfer]]:
-    """Files that an earlier run finished are checked against their sources, and skipped."""
-    tree = walk(source)
-    for folder in tree.folders:
-        if Path(os.path.realpath(target)).is_relative_to((source / folder).resolve()):
-            raise ParameterError(f"{target} lies within the source, {source / folder}")
-    transfers = [_plan(action, source, target, file) for file in tree.files]
-    _check_names([target / folder for folder in tree.folders], transfers, settings)
-    _check_leftovers(target, transfers, settings.overwrite)
-    pending = []
-    for transfer in transfers:
-        if settings.overwrite or not os.path.lexists(transfer.target):
-            pending.append(transfer)
-        elif transfer.target.is_file() and transfer.is_done(settings):
-            settings.files_skipped += 1
-            settings.bytes_read += transfer.source.stat().st_size
-            settings.bytes_written += transfer.target.stat().st_size
-            settings.options.progress(transfer.source.stat().st_size)
+@contextmanager
+def written_folder(action: Action, source: Path, target: Path, settings: Settings) -> Iterator[Plan]:
+    """Writes the folder, and keeps other writers from it until the block ends."""
+    plan = plan_compression(source) if action is Action.COMPRESS else _plan_restoring(source, settings)
+    check_plan(plan, target, settings)
+    if os.path.lexists(target) and not target.is_dir():
+        raise FileExistsError(errno.EEXIST, "File exists, and is not a folder", str(target))
+    root = target.resolve()
+    with ExitStack() as cleanup:
+        claim(root, folder_mode(source), cleanup)
+        found = find_occupants(plan, root)
+        _remove_abandoned(plan, root)
+        if settings.overwrite and found.going:
+            check_expendable(plan, found, root, settings)
+            _check_whole(plan, f"{target} was left as it was; a new folder would get what is still there")
+            with replacement(plan, found, root, cleanup) as staged:
+                fill(plan, staged, set(), settings)
+                _finish(plan, staged, settings, f"{target} was left as it was")
         else:
-            raise FileExistsError(errno.EEXIST, "File exists, with other contents", str(transfer.target))
-    for folder in tree.folders:
-        (target / folder).mkdir(exist_ok=True, mode=(source / folder).stat().st_mode & 0o777 | 0o700)
-        sync_folder((target / folder).resolve().parent)
-    _remove_abandoned(source, target, pending)
-    for transfer in pending:
-        transfer.run(settings)
-    return tree, transfers
+            if not settings.overwrite:
+                check_no_other_model(found, target)
+            _complete(plan, target, found, settings)
+        if settings.overwrite:
+            found.warn(target)
+        yield plan
 
 
-def remove_tree(root: Path, tree: Tree) -> None:
-    """Removes what `tree` lists and nothing else. A link goes, and what it points to stays."""
-    if root.is_symlink():
-        root.unlink()
+def _plan_restoring(source: Path, settings: Settings) -> Plan:
+    survey = Survey(source)
+    if survey.plan.left_out and not survey.has_manifest:
+        raise ParameterError(f"{survey.plan.left_out[0]} and another entry would both become one file")
+    survey.warn()
+    if manifest := find_entry(source, MANIFEST) if survey.has_manifest else None:
+        settings.bytes_read += manifest.stat().st_size
+    return survey.plan
+
+
+def _complete(plan: Plan, root: Path, found: Occupants, settings: Settings) -> None:
+    """Adds what is missing. What an earlier run finished is checked against its source, and skipped."""
+    done, was_marked = _find_done(plan, root, found, settings), is_marked(root)
+    pending = [member for member in plan.members() if member.name not in done]
+    if not pending and not was_marked and not plan.faults and _has_its_manifest(plan, root):
+        settings.bytes_written += (root / MANIFEST).stat().st_size if plan.action is Action.COMPRESS else 0
+        discard_leftovers(root)
         return
-    root = root.resolve()
-    links = {folder for folder in tree.folders if (root / folder).is_symlink()}
-    for entry in [*tree.files, *reversed(tree.folders)]:
-        if links.isdisjoint(entry.parents):
-            path = root / entry
-            path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+    try:
+        mark(root)
+        fill(plan, root, done, settings)
+        _finish(plan, root, settings, f"the rest is in {root}, which is marked as unfinished")
+    except BaseException:
+        with suppress(OSError):  # a folder that gained nothing is what it was
+            if not was_marked and not any(os.path.lexists(root / plan.output_name(m)) for m in pending):
+                unmark(root)
+        raise
+    unmark(root)
+    discard_leftovers(root)
 
 
-def _plan(action: Action, source: Path, target: Path, file: Path) -> Transfer:
-    name: str | None = restored_name(file.name)
-    if action is Action.COMPRESS:
-        with open_source(source / file) as opened:
-            is_weights = file.name.lower().endswith(WEIGHT_SUFFIXES) or formats.detect(opened)
-        name = file.name + SUFFIX if is_weights else None
-    if name is None:
-        return Transfer(Action.COPY, source / file, target / file)
-    return Transfer(action, source / file, target / file.with_name(name), file.as_posix())
+def _finish(plan: Plan, root: Path, settings: Settings, outcome_of_loss: str) -> None:
+    _check_whole(plan, outcome_of_loss)
+    if settings.base and plan.action is Action.COMPRESS:
+        settings.base.check_unchanged()
+    write_manifest(plan, root, settings)
 
 
-def _remove_abandoned(source: Path, target: Path, pending: list[Transfer]) -> None:
-    """The partial files that a killed run left of these targets."""
-    stems = {(transfer.target.parent, f".{transfer.target.name[:48]}") for transfer in pending}
+def _check_whole(plan: Plan, outcome: str) -> None:
+    if plan.faults:
+        raise joined(plan.faults, outcome)
+
+
+def _find_done(plan: Plan, root: Path, found: Occupants, settings: Settings) -> set[str]:
+    done = set()
+    for member in plan.members():
+        path = root / (name := plan.output_name(member))
+        if name not in found.replaced:
+            if member.kind is Kind.FOLDER and path.is_dir():
+                done.add(member.name)
+        elif member.kind is not Kind.FOLDER and is_done(plan, member, root, settings):
+            done.add(member.name)
+            if member.kind in FILES:
+                size = plan.sources[member.name].stat().st_size
+                settings.files_skipped += 1
+                settings.bytes_read += size
+                settings.bytes_written += path.stat().st_size
+                settings.options.progress(size)
+        elif member.kind is Kind.COPY and is_litter(path):
+            path.unlink()
+        else:
+            raise FileExistsError(errno.EEXIST, "File exists, with other contents", str(path))
+    if plan.action is Action.COMPRESS and MANIFEST in found.replaced and not _can_read_manifest(root):
+        raise FileExistsError(errno.EEXIST, "File exists, with other contents", str(root / MANIFEST))
+    return done
+
+
+def _can_read_manifest(root: Path) -> bool:
+    try:
+        return read_manifest(root) is not None
+    except HansError:
+        return False
+
+
+def _has_its_manifest(plan: Plan, root: Path) -> bool:
+    if plan.action is not Action.COMPRESS:
+        return True
+    return (root / MANIFEST).is_file() and (root / MANIFEST).read_bytes() == manifest_text(plan, root)
+
+
+def _remove_abandoned(plan: Plan, root: Path) -> None:
+    """The partial files that a killed run left of these members."""
+    names = plan.output_names()
+    stems = {(os.path.dirname(name), f".{os.path.basename(name)[:48]}") for name in names}
     for folder in {folder for folder, _ in stems}:
-        for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        if (root / folder).resolve() != root / folder:
+            continue
+        for partial in (root / folder).glob(f".*{PARTIAL_SUFFIX}"):
             stem = partial.name.removesuffix(PARTIAL_SUFFIX).rpartition(".")[0]
-            if (folder, stem) in stems and not (source / partial.relative_to(target)).exists():
+            if (
+                (folder, stem) in stems
+                and partial.is_file()
+                and os.path.join(folder, partial.name) not in names
+            ):
                 partial.unlink()
-
-
-def _check_names(folders: list[Path], transfers: list[Transfer], settings: Settings) -> None:
-    taken, sources = set(folders), {transfer.source.resolve() for transfer in transfers}
-    for transfer in transfers:
-        if transfer.target in taken:
-            raise ParameterError(f"{transfer.source} and another entry would both become {transfer.target}")
-        if Path(os.path.realpath(transfer.target)) in sources:
-            raise ParameterError(f"{transfer.target} is one of the source's files")
-        taken.add(transfer.target)
-        transfer.check_safe(settings)
-
-
-def _check_leftovers(target: Path, transfers: list[Transfer], overwrite: bool) -> None:
-    """Weights from an earlier model would be loaded in place of this one's, or mixed with them."""
-    expected = {transfer.target for transfer in transfers}
-    for folder in sorted({target, *(path.parent for path in expected)}):
-        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-            if path in expected or not path.name.lower().endswith(WEIGHT_SUFFIXES) or path.is_dir():
-                continue
-            if not overwrite:
-                raise FileExistsError(errno.EEXIST, "File exists, and is not from this source", str(path))
-            warnings.warn(f"{path} is not from this source, and was left where it is", stacklevel=2)
