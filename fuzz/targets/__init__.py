@@ -10,6 +10,7 @@ SHORT_RUNS = {
     "model_file": 3000,
     "frame": 15_000,
     "operator": 6000,
+    "manifest": 2000,
 }
 NAMES = tuple(SHORT_RUNS)
 

@@ -60,20 +60,6 @@ def read_container(data, base=None):
     return Container(bytes(original), *read_index(record.payload, records, bytes(original)))
 
 
-def read_folder(folder, base=None):
-    """Returns the original files' bytes, by path."""
-    files = {}
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-        name, data = path.relative_to(folder).as_posix(), path.read_bytes()
-        if name.endswith(".hans"):
-            meet("folder", "container")
-            files[name.removesuffix(".hans")] = read_container(data, base).original
-        else:
-            meet("folder", "other file")
-            files[name] = data
-    return files
-
-
 def read_base_model(path):
     """Lists a container, or a folder of them, as a base. Its tensors are row-major, and of listed dtypes."""
     root, files = (path, path.rglob("*.hans")) if path.is_dir() else (path.parent, [path])
