@@ -129,3 +129,28 @@ def test_compressed_tensor_comes_straight_from_the_file():
     assert all(payload.owner in container for payload in kept["w"]._payloads)
     linear = hans.ops.Operation(hans.ops.LinearParam(has_bias=False))
     assert_same(linear.forward([x, kept["w"]])[0], linear.forward([x, tensors["w"]])[0])
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        *(True, False, np.True_, np.array(True), torch.tensor(True), torch.tensor(1, dtype=torch.uint8)),
+        *(np.array([2]), np.array([[2]]), torch.tensor([2]), torch.tensor([[2]]), torch.tensor([True])),
+        *(2.0, np.array(2.0), torch.tensor(2.0)),
+    ],
+    ids=repr,
+)
+def test_masks_and_arrays_do_not_pass_for_integers(item):
+    part = hans.safe_open(io.BytesIO(CUBE_FILE)).get_slice("cube")
+    for index in (item, (0, item), (..., item)):
+        with pytest.raises(hans.ParameterError, match="integer or a slice"):
+            part[index]
+
+
+@pytest.mark.parametrize("item", [np.int8(-2), np.uint8(2), np.array(2), torch.tensor(2)], ids=repr)
+def test_integers_of_numpy_and_torch_index_as_they_do_there(item):
+    x = torch.arange(60.0).view(5, 4, 3)
+    part = hans.safe_open(io.BytesIO(saved({"x": x})), "pt").get_slice("x")
+    for index in (item, (1, item), slice(item, None)):
+        assert torch.equal(part[index], x[index])
+        assert part[index].shape == x.numpy()[index].shape
