@@ -15,6 +15,7 @@ from hans.files import records
 from hans.files.base import Base, open_base
 from hans.files.base_hint import BaseHint
 from hans.files.batches import Options
+from hans.files.folders import WEIGHT_SUFFIXES
 from hans.files.guards import check_safe
 from hans.files.index import find_hint
 from hans.files.rebasing import original_of
@@ -62,7 +63,7 @@ def _check_options(arguments: argparse.Namespace, source: Any, target: Any, is_h
 def _hub_base(location: str | None) -> tuple[str, str] | None:
     """The id, and the revision if it is given as owner/name@revision."""
     model, _, revision = (location or "").partition("@")
-    return (model, revision) if is_hub_id(model) else None
+    return (model, revision) if is_hub_id(model) and not revision.endswith(WEIGHT_SUFFIXES) else None
 
 
 def _open(

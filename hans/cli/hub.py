@@ -13,22 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hans.cli.display import human
+from hans.cli.hub_files import Sizes, bytes_by_format, files_in, point_out_formats, what_is_lacking
 from hans.core.errors import HansError, ParameterError
 from hans.files.folders import WEIGHT_SUFFIXES
-
-_FORMATS = {
-    "safetensors": (".safetensors",),
-    "PyTorch": (".bin", ".pt", ".pth", ".ckpt"),
-    "GGUF": (".gguf",),
-    "ONNX": (".onnx", ".onnx_data", ".onnx.data"),
-    "TensorFlow": (".h5", ".pb", ".tflite"),
-    "Flax": (".msgpack",),
-    "Rust": (".ot",),
-}
-_MINOR_SHARE = 0.01  # training_args.bin is no second copy of the weights
-
-Sizes = dict[str, int | None]  # by path within the repository
 
 
 @dataclass(frozen=True)
@@ -56,7 +43,8 @@ def is_hub_id(name: str) -> bool:
 def fetch(arguments: argparse.Namespace, request: Request) -> Iterator[Snapshot]:
     """The folder holds exactly the chosen files, whatever else the cache has of that commit."""
     try:
-        import huggingface_hub
+        import huggingface_hub.errors
+        import huggingface_hub.utils
     except ImportError:
         raise ParameterError(
             f"{request.model} is no file, and fetching it from the Hub needs huggingface_hub"
@@ -68,7 +56,7 @@ def fetch(arguments: argparse.Namespace, request: Request) -> Iterator[Snapshot]
             raise
         except Exception as error:  # the library's errors have no common base
             folder, sizes = _cached(huggingface_hub, request, error, arguments.command != "compress")
-    if _files_in(folder) == sizes.keys():
+    if files_in(folder) == sizes.keys():
         yield Snapshot(folder, folder.name)
         return
     with tempfile.TemporaryDirectory() as room:
@@ -84,7 +72,7 @@ def _download(hub: Any, request: Request) -> tuple[Path, Sizes]:
     info = hub.HfApi().model_info(request.model, revision=request.revision, files_metadata=True)
     sizes = _chosen(hub, request, {file.rfilename: file.size for file in info.siblings or ()})
     if not (request.include or request.exclude or request.is_base):
-        _point_out_formats(request.model, sizes)
+        point_out_formats(request.model, sizes)
     # By name first, which lets the cache find it offline; by commit if a push came in between.
     for revision in (request.revision, info.sha):
         folder = Path(
@@ -97,7 +85,7 @@ def _download(hub: Any, request: Request) -> tuple[Path, Sizes]:
         )
         if folder.name == info.sha:
             break
-    if lack := _lack(folder, sizes):
+    if lack := what_is_lacking(folder, sizes):
         raise _failure(request, f"after the download, its copy in {folder} {lack}")
     return folder, sizes
 
@@ -114,9 +102,10 @@ def _cached(hub: Any, request: Request, error: Exception, is_restoring: bool) ->
         )
     except Exception:
         raise _failure(request, cause) from error
-    if is_restoring:  # a delta checks each byte that it takes from its base, so any part will do
+    present: Sizes = dict.fromkeys(files_in(folder))
+    if is_restoring and bytes_by_format(present):  # a delta checks all that it takes, so a part may do
         warnings.warn(f"{request.model}: {cause}; using what is in the cache", stacklevel=2)
-        return folder, dict.fromkeys(_files_in(folder))
+        return folder, present
     try:
         listed = hub.get_cached_repo_tree(request.model, revision=folder.name)
     except Exception:  # older versions of the library keep no list
@@ -125,7 +114,7 @@ def _cached(hub: Any, request: Request, error: Exception, is_restoring: bool) ->
             f"{cause}; its cached copy may be partial. To use that as it is, name its folder, {folder}",
         ) from error
     sizes = _chosen(hub, request, {file.path: file.size for file in listed})
-    if lack := _lack(folder, sizes):
+    if lack := what_is_lacking(folder, sizes):
         raise _failure(request, f"{cause}; its cached copy {lack}") from error
     warnings.warn(f"{request.model}: {cause}; using its cached commit {folder.name}", stacklevel=2)
     return folder, sizes
@@ -142,45 +131,9 @@ def _chosen(hub: Any, request: Request, sizes: Sizes) -> Sizes:
         raise ParameterError(f"--include and --exclude leave none of the files of {request.model}")
     if not chosen:
         raise _failure(request, "it lists no files")
-    if _bytes_by_format(sizes) and not _bytes_by_format(chosen):
+    if bytes_by_format(sizes) and not bytes_by_format(chosen):
         warnings.warn(f"--include and --exclude leave none of the weights of {request.model}", stacklevel=2)
     return chosen
-
-
-def _bytes_by_format(sizes: Sizes) -> dict[str, int]:
-    return {
-        label: sum(found)
-        for label, suffixes in _FORMATS.items()
-        if (found := [size or 0 for name, size in sizes.items() if name.lower().endswith(suffixes)])
-    }
-
-
-def _point_out_formats(model: str, sizes: Sizes) -> None:
-    totals = _bytes_by_format(sizes)
-    least = _MINOR_SHARE * max(totals.values(), default=0)
-    major = [f"{label}, {human(size)}" for label, size in totals.items() if size >= least]
-    if len(major) > 1:
-        warnings.warn(
-            f"{model} has weights in several formats ({'; '.join(major)}), and all will be fetched."
-            " --include and --exclude choose among them, as in --include '*.safetensors' --include '*.json'",
-            stacklevel=2,
-        )
-
-
-def _files_in(folder: Path) -> set[str]:
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-
-
-def _lack(folder: Path, sizes: Sizes) -> str | None:
-    absent = [
-        name
-        for name, size in sizes.items()
-        if not (folder / name).is_file() or size not in (None, (folder / name).stat().st_size)
-    ]
-    listing = ", ".join(absent[:3]) + ", ..." * (len(absent) > 3)
-    return (
-        f"is partial: {len(absent)} of {len(sizes)} files are missing or cut ({listing})" if absent else None
-    )
 
 
 def _cause(hub: Any, error: BaseException) -> str:

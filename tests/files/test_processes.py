@@ -142,6 +142,6 @@ def test_a_base_of_many_files_after_chdir_and_fork(save, tmp_path, monkeypatch):
         assert reads_right(reader, new)
         assert in_child(lambda: reads_right(reader, new)) == RIGHT
         assert len(os.listdir("/dev/fd")) <= descriptors + 33
-        os.replace("base/39", "../here/base/39")
+        os.replace("base/38", "../here/base/38")
         with pytest.raises(hans.MismatchError):
-            reader.get_tensor("39")
+            reader.get_tensor("38")
