@@ -17,7 +17,8 @@ from hans.files import index
 from hans.files.base_hint import hint_for
 from tests.files.bases_helpers import plain, restored, run, version  # noqa: F401
 from tests.files.helpers import Pipe, snapshot
-from tests.reference.container import read_container
+from tests.golden.makers import named_bases as golden
+from tests.reference.container import read_base_model, read_container
 from tests.reference.container_index import base_hint
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -112,7 +113,7 @@ def test_info_and_the_readers_name_the_base(run):  # noqa: F811
     assert "against a base named 'c1/model.safetensors'" in run("info d.hans")[1]
     assert json.loads(run("info d.hans --json")[1])["base"] == {"name": "c1/model.safetensors"}
     for base in (None, "c2", io.BytesIO(plain(1, names=["other"]))):
-        with pytest.raises(hans.MismatchError, match="names its base as 'c1/model.safetensors'"):
+        with pytest.raises(hans.MismatchError, match=r"names its base as 'c1/model\.safetensors'"):
             hans.load_file("d.hans", base=base)
 
 
@@ -170,3 +171,16 @@ def test_a_strangers_hint_is_only_text(field, expected, monkeypatch, run):  # no
         hans.load_file("forged")
     assert all(line.isprintable() for line in (str(error.value), run("info forged")[1].split("\n")[0]))
     assert restored("forged", "c1") == reference.original
+
+
+@pytest.mark.parametrize("label", golden.HINTS)
+def test_golden_deltas_name_their_base(label):
+    path, (name, commit) = golden.FOLDER / label, golden.HINTS[label]
+    reference = read_container(path.read_bytes(), read_base_model(golden.BASE))
+    assert base_hint(reference.index) == (name, commit)
+    assert reference.tensors["w"].content == golden.weights(1).tobytes()
+    assert restored(path, golden.BASE) == reference.original
+    with pytest.raises(
+        hans.MismatchError, match=f"names its base as '{name}'" + f" at commit {commit}" * bool(commit)
+    ):
+        hans.load_file(path)
