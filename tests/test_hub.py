@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -23,6 +24,12 @@ FILES = {"config.json": b"{}", "model.safetensors": plain(0), "onnx/model.onnx":
 
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
+    def only_loopback(host, *rest, resolve=socket.getaddrinfo, **options):
+        if host != "127.0.0.1":
+            pytest.fail(f"the client went for {host}, and not for the mock")
+        return resolve(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
     with MockHub() as server:
         for name, value in {
             "ENDPOINT": server.url,

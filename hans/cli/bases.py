@@ -123,9 +123,3 @@ def _hint_in(file: Any, limit: int | None) -> BaseHint | None:
     if start is not None:
         file.seek(start)
     return hint
-
-
-@contextmanager
-def open_base_of(arguments: argparse.Namespace, source: Any) -> Iterator[Base | None]:
-    with ExitStack() as cleanup:
-        yield _open(arguments, arguments.base, None, cleanup)

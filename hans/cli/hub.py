@@ -171,17 +171,3 @@ def _as_quiet_as(hub: Any, is_quiet: bool) -> Iterator[None]:
         logger.setLevel(level)
         if hides_bars:
             hub.utils.enable_progress_bars()
-
-
-def download(arguments: argparse.Namespace, model: str) -> str:
-    try:
-        from huggingface_hub import snapshot_download
-    except ImportError:
-        raise ParameterError(
-            f"{model} is no file, and fetching it from the Hub needs huggingface_hub"
-        ) from None
-    try:
-        return str(snapshot_download(model))
-    except Exception as error:  # the library's errors have no common base
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise HansError(f"{model} is no file, and could not be fetched from the Hub: {cause}") from error
