@@ -6,10 +6,11 @@ import enum
 import math
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from hans.core import dtype_text
+from hans.core.cached import cached_property
 from hans.core.errors import ObjectArrayError, ParameterError, UnsupportedFormatError
 from hans.core.lazy_numpy import np
 

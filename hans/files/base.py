@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hans.core.cached import cached_property
 from hans.core.dtypes import stored_name
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.pending_file import is_path
@@ -41,19 +42,17 @@ class _Namesakes:
 
     def __init__(self) -> None:
         self.at: dict[str, tuple[int, Tensor]] = {}
-        # Not a cached_property, whose lock a forked child could inherit held.
-        self._firsts: tuple[dict[str, str], dict[str, str], str] | None = None
 
     def nearest(self, wanted: str) -> str:
         if wanted in self.at:
             return wanted
         if len(self.at) == 1:
             return next(iter(self.at))
-        self._firsts = self._firsts or self._find_firsts()
         (by_folder, by_name, first), (folder, name) = self._firsts, os.path.split(wanted)
         return by_folder.get(folder, by_name.get(name, first))
 
-    def _find_firsts(self) -> tuple[dict[str, str], dict[str, str], str]:
+    @cached_property
+    def _firsts(self) -> tuple[dict[str, str], dict[str, str], str]:
         places = sorted(self.at, reverse=True)
         return {os.path.dirname(p): p for p in places}, {os.path.basename(p): p for p in places}, places[-1]
 

@@ -1,6 +1,6 @@
 """safe_open and load_file, which mirror the safetensors library."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,13 @@ import numpy as np
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.devices import parse_device
 from hans.core.dtypes import DType, little_endian
-from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnsupportedFormatError
+from hans.core.errors import (
+    CorruptDataError,
+    HansError,
+    MismatchError,
+    ParameterError,
+    UnsupportedFormatError,
+)
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
 from hans.cuda.opening import open_gpu
@@ -66,6 +72,7 @@ class safe_open:
                 raise error(f"the tensors of {file.name} cannot be read: {contents.problem}")
             self._tensors = {tensor.name: tensor for tensor in contents.tensors}
             self._metadata, self._is_open = contents.metadata, True
+            self._import_what_reads_need()
             self._cleanup = cleanup.pop_all()
 
     def keys(self) -> list[str]:
@@ -110,6 +117,12 @@ class safe_open:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _import_what_reads_need(self) -> None:
+        """A child that is forked while another thread's first read imports a module would wait for ever."""
+        for dtype in {tensor.dtype for tensor in self._tensors.values()}:
+            with suppress(HansError):  # it is for the read to say so
+                empty((0,), dtype, self._framework)
 
     def _check_open(self) -> None:
         if not self._is_open:

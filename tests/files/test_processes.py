@@ -4,15 +4,21 @@ import gzip
 import io
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
 import fsspec
+import ml_dtypes
+import numpy as np
 import pytest
 import safetensors.numpy
 
 import hans
+from hans.core import dtype_text, dtypes
 from tests.files.bases_helpers import plain, version
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -124,6 +130,37 @@ def test_fork_during_another_threads_read(role):
         may_go_on.set()
         thread.join()
     assert results == [True]
+
+
+def test_fork_while_another_thread_looks_up_a_dtype(monkeypatch):
+    def held(name):
+        if threading.current_thread() is thread:
+            is_inside.set()
+            may_go_on.wait()
+        return getattr(ml_dtypes, name)
+
+    is_inside, may_go_on, fresh = threading.Event(), threading.Event(), replace(dtypes.BY_NAME["bfloat16"])
+    monkeypatch.setattr(dtype_text, "extension", held)
+    (thread := threading.Thread(target=lambda: fresh.numpy)).start()
+    try:
+        assert is_inside.wait(20)
+        assert in_child(lambda: fresh.numpy == ml_dtypes.bfloat16) == RIGHT
+    finally:
+        may_go_on.set()
+        thread.join()
+
+
+def test_a_read_imports_nothing_since_a_child_would_inherit_the_imports_lock(tmp_path):
+    hans.save_file({"w": np.ones((64, 64), ml_dtypes.bfloat16)}, tmp_path / "base")
+    hans.save_file({"w": np.zeros((64, 64), ml_dtypes.bfloat16)}, tmp_path / "delta", base=tmp_path / "base")
+    script = """
+import sys, hans
+reader = hans.safe_open(sys.argv[1] + "/delta", base=sys.argv[1] + "/base")
+before = set(sys.modules)
+reader.get_tensor("w"), reader.get_slice("w")[::3, 1], reader.get_compressed("w")
+print(sorted(set(sys.modules) - before))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "[]\n"
 
 
 @pytest.mark.parametrize("save", [hans.save_file, safetensors.numpy.save_file])

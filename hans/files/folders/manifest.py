@@ -4,11 +4,11 @@ import enum
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from hans.codec._checksum import checksum
+from hans.core.cached import cached_property
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.files.folders.names import MANIFEST, find_entry, folded
 from hans.files.records import SUFFIX
