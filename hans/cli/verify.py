@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
         if is_path(source) and os.path.isdir(source):
             _check_folder(Path(source), base, options, found)
         else:
-            _check_container(source, base, options, found)
+            found.size = _check_container(source, base, options, found)
     fields = {
         "input": name,
         "intact": not found.faults,
@@ -67,12 +67,14 @@ def _check_folder(folder: Path, base: Base | None, options: Options, found: _Fin
         raise UnsupportedFormatError(f"{folder} holds no compressed files")
     survey.warn()
     found.faults += plan.faults
+    spares = set(survey.spares)
     for file in [*containers, *survey.spares]:
         try:
-            _check_container(file, base, options, found)
+            size = _check_container(file, base, options, found)
+            found.size += 0 if file in spares else size
         except HansError as error:
             found.faults.append(error)
-    without_checksum = {*survey.added, *survey.unlisted, *plan.left_out} - {*containers, *survey.spares}
+    without_checksum = {*survey.added, *survey.unlisted, *plan.left_out} - {*containers, *spares}
     matching = set(copies) - without_checksum - set(survey.changed)
     found.unchecked = len(without_checksum)
     is_listed = survey.has_manifest and not survey.unlisted
@@ -91,15 +93,17 @@ def _check_folder(folder: Path, base: Base | None, options: Options, found: _Fin
     found.remarks = [remark for remark, applies in remarks.items() if applies]
 
 
-def _check_container(file: Any, base: Base | None, options: Options, found: _Findings) -> None:
+def _check_container(file: Any, base: Base | None, options: Options, found: _Findings) -> int:
+    """The size that it restores to, if it does."""
     found.files += 1
     with open_source(file) as opened:
         try:
-            found.size += sum(unpack(opened, lambda _: None, base, options).sizes)
+            return sum(unpack(opened, lambda _: None, base, options).sizes)
         except CorruptDataError as error:
             names = damaged_tensors(opened, base, options.threads)
             found.faults.append(CorruptDataError(f"{error}; {_finding(names, opened.size is None)}"))
             found.damaged += names or []
+            return 0
 
 
 def _finding(names: list[str] | None, is_pipe: bool) -> str:

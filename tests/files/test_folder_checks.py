@@ -248,12 +248,14 @@ def test_a_cache_is_stored_once_and_the_summary_is_its_disk_use(run):
 @pytest.mark.parametrize("fate", ["followed", "dropped", "as text"])
 def test_links_come_back_whatever_a_copy_did_to_them(run, fate):
     hans.compress_file(make(Path("hub"), cache()), "hub.hans")
+    assert "restore to 80.1 kB" in run("verify hub.hans")[2]
     for path in [path for path in Path("hub.hans").rglob("*") if path.is_symlink()]:
         data = path.read_bytes() if fate == "followed" else os.readlink(path).encode()
         path.unlink()
         if fate != "dropped":
             path.write_bytes(data)
-    assert run("verify hub.hans")[0] == run("decompress hub.hans -o out")[0] == 0
+    assert "restore to 80.1 kB" in run("verify hub.hans")[2]
+    assert run("decompress hub.hans -o out")[0] == 0
     assert held("out") == held("hub")
 
 

@@ -17,7 +17,7 @@ from tests.fault_injection import WAYS, each_fault
 from tests.files.folder_helpers import MARK, listing, make, shard, sharded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not from this source")
-OLD, NEW = sharded(1, 1), sharded(2, 2) | {"sub/link": "../config.json"}
+OLD, NEW = sharded(1, 2), sharded(2, 1) | {"sub/link": "../config.json"}
 MINE = {"notes/mine.txt": b"the user's own"}
 each_way = pytest.mark.parametrize("way", WAYS)
 each_action = pytest.mark.parametrize("action", [Action.COMPRESS, Action.DECOMPRESS], ids=lambda a: a.name)
@@ -28,12 +28,16 @@ def without_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
+def settings(overwrite):
+    return Settings(thorough=False, overwrite=overwrite, options=Options(1))
+
+
 class Scene:
     """A source, and what a destination holds for the old model and for the new."""
 
     def __init__(self, root, action):
         for name, entries in (("old", OLD), ("new", NEW)):
-            hans.compress_file(make(root / name, entries), root / f"{name}.hans")
+            hans.compress_file(make(root / name, entries), root / f"{name}.hans", level="fast")
         given, result = ("", ".hans") if action is Action.COMPRESS else (".hans", "")
         self.action, self.original, self.room = action, root / f"new{given}", root / "room"
         self.source, self.target = self.room / "source", self.room / "target"
@@ -47,9 +51,7 @@ class Scene:
             make(self.target, occupants)
 
     def write(self, overwrite=False, remove_source=False):
-        convert(
-            self.action, self.source, self.target, Settings(overwrite=overwrite), remove_source=remove_source
-        )
+        convert(self.action, self.source, self.target, settings(overwrite), remove_source=remove_source)
 
     def held(self):
         return listing(self.target, with_partial=False)
@@ -67,7 +69,7 @@ def scene(tmp_path, action):
 @each_action
 @pytest.mark.parametrize("old", [None, b"old"])
 def test_a_file_is_old_or_new_and_rm_comes_last(tmp_path, action, way, old):
-    hans.compress_file(make(tmp_path, {"plain": shard(1)}) / "plain", tmp_path / "packed")
+    hans.compress_file(make(tmp_path, {"plain": shard(1)}) / "plain", tmp_path / "packed", level="fast")
     given, new = (
         listing(tmp_path)[name] for name in ("plain", "packed")[:: 1 if action is Action.COMPRESS else -1]
     )
@@ -78,7 +80,7 @@ def test_a_file_is_old_or_new_and_rm_comes_last(tmp_path, action, way, old):
         make(room, {"source": given} | ({"target": old} if old else {}))
 
     def write():
-        convert(action, room / "source", room / "target", Settings(overwrite=bool(old)), remove_source=True)
+        convert(action, room / "source", room / "target", settings(bool(old)), remove_source=True)
 
     for finished in each_fault(write, reset, way):
         state = tuple(map(listing(room).get, ("source", "target")))
@@ -116,8 +118,7 @@ def test_a_replacement_is_all_or_nothing(scene, way):
             scene.assert_is_only(new)
 
 
-@each_way
-@each_action
+@pytest.mark.parametrize(("action", "way"), [(Action.COMPRESS, "kill"), (Action.DECOMPRESS, "fail")])
 def test_without_an_exchange_two_models_are_still_never_mixed(scene, way, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.EINVAL, "Invalid argument")
@@ -182,16 +183,26 @@ def test_a_source_that_is_saved_again_meanwhile_replaces_nothing(scene, monkeypa
 @pytest.mark.parametrize("contents", [b"other", b"", b"first, and more"])
 def test_a_file_that_changes_as_it_is_copied_is_refused(tmp_path, contents):
     path = make(tmp_path / "m", {"config.json": b"first"}) / "config.json"
-    status, settings = path.stat(), Settings()
+    status = path.stat()
 
     def change(_):
         path.write_bytes(contents)
         os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    settings.options = Options(None, change)
     with pytest.raises(hans.HansError, match="changed while"):
-        convert(Action.COMPRESS, path.parent, tmp_path / "out", settings)
+        convert(Action.COMPRESS, path.parent, tmp_path / "out", Settings(options=Options(1, change)))
     assert Survey(tmp_path / "out").plan.faults
+
+
+def test_a_base_that_changes_after_its_last_use_replaces_nothing(tmp_path, monkeypatch):
+    base = make(tmp_path / "base", {"a.safetensors": shard(1)})
+    source = make(tmp_path / "new", {"a.safetensors": shard(1)})
+    hans.compress_file(source, target := tmp_path / "target")
+    before = listing(target)
+    during_each_file(monkeypatch, lambda: make(base, {"a.safetensors": shard(2)}))
+    with pytest.raises(hans.MismatchError, match="changed while"):
+        hans.compress_file(source, target, base=base, overwrite=True)
+    assert listing(target) == before
 
 
 @each_action

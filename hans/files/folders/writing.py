@@ -74,7 +74,7 @@ def _complete(plan: Plan, root: Path, found: Occupants, settings: Settings) -> N
     try:
         mark(root)
         fill(plan, root, done, settings)
-        _finish(plan, root, settings, f"the rest is in {root}, which is marked as unfinished")
+        _finish(plan, root, settings, f"the rest is in {root}")
     except BaseException:
         with suppress(OSError):  # a folder that gained nothing is what it was
             if not was_marked and not any(os.path.lexists(root / plan.output_name(m)) for m in pending):
