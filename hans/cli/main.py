@@ -28,9 +28,9 @@ COMMANDS = {
 }
 EXIT_STATUSES: dict[type[Exception], int] = {
     ParameterError: 2,
+    UnsupportedFormatError: 5,  # first, since an unknown mode is both
     CorruptDataError: 3,
     MismatchError: 4,
-    UnsupportedFormatError: 5,
     FileExistsError: 6,
 }
 OTHER_FAILURE = 1

@@ -99,6 +99,8 @@ def _check_container(file: Any, base: Base | None, options: Options, found: _Fin
     with open_source(file) as opened:
         try:
             return sum(unpack(opened, lambda _: None, base, options).sizes)
+        except UnsupportedFormatError:  # an unknown mode is both, and a newer release may read it
+            raise
         except CorruptDataError as error:
             names = damaged_tensors(opened, base, options.threads)
             found.faults.append(CorruptDataError(f"{error}; {_finding(names, opened.size is None)}"))
