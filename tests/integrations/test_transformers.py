@@ -84,6 +84,9 @@ def test_index_as_editors_save_it_and_missing_parts(tmp_path):
     with pytest.raises(hans.CorruptDataError, match="not in its folder"):
         from_pretrained(packed)
     index.unlink()
+    with pytest.raises(hans.CorruptDataError, match=r"index\.json is missing"):
+        from_pretrained(packed)
+    (packed / "hans-manifest.json").unlink()
     with pytest.raises(hans.ParameterError, match=r"has no model\.safetensors"):
         from_pretrained(packed)
 
