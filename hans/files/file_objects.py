@@ -40,7 +40,7 @@ def identities(file: Any) -> set[Hashable]:
     found: set[Hashable] = set()
     layer = {id(file): file} if _is_file(file) else {}
     for _ in range(_MAX_WRAPPERS):
-        below = {}
+        below: dict[int, Any] = {}
         for wrapper in layer.values():
             inner = _wrapped_by(wrapper)
             found |= _own_identities(wrapper, is_innermost=not inner)
@@ -64,7 +64,7 @@ def _wrapped_by(file: Any) -> list[Any]:
 def _own_identities(file: Any, is_innermost: bool) -> set[Hashable]:
     found: set[Hashable] = set()
     with suppress(AttributeError):  # fsspec's files
-        found.add((type(file.fs), file.fs._fs_token, str(file.path)))
+        found.add((type(file.fs).__name__, file.fs._fs_token, str(file.path)))
     if not is_innermost:  # asking a spooled file for its descriptor would move it to disk
         return found
     try:
