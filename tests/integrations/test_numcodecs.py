@@ -66,8 +66,7 @@ def test_bad_input_is_explained():
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_the_checks_that_numcodecs_puts_its_own_codecs_through(level, tmp_path, monkeypatch):
-    from numcodecs.tests import common
-
+    common = pytest.importorskip("numcodecs.tests.common", reason="later wheels leave the checks out")
     codec = Hans(level=level)
     arrays = [x for name, x in ARRAYS.items() if name not in ("bfloat16", "empty")]
     arrays += [np.array(common.greetings), X[0] > 0, np.arange(1000).astype("m8[ns]")]
