@@ -1,36 +1,40 @@
 #!/usr/bin/env bash
-# Builds the sdist, and the wheel from it, and tests that wheel outside the checkout: with the oldest dependencies
-# that it claims, and under the oldest Python if this machine has that.
+# Builds the sdist, and wheels from it, and tests them outside the checkout: under the oldest Python that we claim
+# with the oldest dependencies, and under the newest with the newest. torch is too large to install for each.
 set -euo pipefail
-python=$(realpath --no-symlinks "$1")
-work=$(mktemp -d)
+python=$(realpath --no-symlinks "$1") root=$PWD work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-version=$(sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
-mapfile -t floors < <(sed -n 's/^dependencies = //p' pyproject.toml | grep -o '[a-z_]*>=[0-9.]*' | sed 's/>=/==/')
-for oldest in "python$version" "$(pyenv prefix "$version" 2>/dev/null || true)/bin/python$version" "$python"; do
-    "$oldest" -m venv "$work/venv" 2>/dev/null && break
-done
+mkdir "$work/source"
 quietly() { "$@" >"$work/log" 2>&1 || { cat "$work/log"; exit 1; }; }
-quietly "$python" -m build --sdist --outdir "$work" .
+
+oldest=$(sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+newest=$(sed -n 's/.*Python :: \(3\.[0-9]*\)".*/\1/p' pyproject.toml | tail -n 1)
+# Of the dependencies, and of the small extras that the oldest Python can have.
+mapfile -t floors < <(grep -E '^(dependencies|zarr|hub) = ' pyproject.toml | grep -o '"[a-z_]*>=[0-9.]*"' |
+    sed 's/"//g; s/>=/==/')
+
+quietly "$python" -m build --sdist --no-isolation --outdir "$work" .
+tar -xf "$work"/*.tar.gz -C "$work/source" --strip-components 1
+# With every source in the sdist, the C that the checkout's build generated is what Cython would write again.
+for folder in hans ops; do diff -r -x '*.so' -x __pycache__ $folder "$work/source/$folder"; done
+mkdir "$work/source/build"
+cp -r build/cython "$work/source/build"
 cp -r tests "$work"
+
+check() {
+    local version=$1 interpreter
+    shift
+    interpreter=$(cd "$root" && tests/platforms/python.sh "$version")
+    "$interpreter" -m venv "$version"
+    HANS_CFLAGS=-Og quietly "$version/bin/pip" wheel --no-deps --wheel-dir "$version" ./source
+    quietly "$version/bin/pip" install --no-compile "$(echo "$version"/*.whl)[zarr,hub]" "$@" pytest hypothesis google-crc32c
+    "$version/bin/hans" --version
+    "$version/bin/python" -m pytest -q tests/platforms/installed.py tests/test_golden.py tests/core/test_pool.py \
+        tests/codec/test_{round_trip,operator}.py tests/integrations/test_{numcodecs,zarr}.py -k "not dask"
+    echo "the sdist builds a wheel that works under $("$version/bin/python" --version)"
+}
+
 cd "$work"
-HANS_CFLAGS=-O1 quietly venv/bin/pip wheel --no-deps --no-cache-dir ./*.tar.gz
-quietly venv/bin/pip install ./*.whl "${floors[@]}" pytest hypothesis google-crc32c
-venv/bin/hans --version
-venv/bin/python -m pytest -q tests/test_golden.py tests/codec/test_{round_trip,operator}.py
-venv/bin/python - <<'PYTHON'
-import importlib.metadata
-import platform
-
-import numpy as np
-
-import hans
-
-x = np.linspace(0, 1, 65536, dtype=np.float32)
-assert hans.ops.gather(x, np.array([7])) == x[7]
-files = [file for file in importlib.metadata.files("hans-codec") if file.parts[0] != ".."]
-assert {file.parts[0].split("-")[0] for file in files} == {"hans", "hans_codec"}
-assert {"py.typed", "view.pyi", "kernels.cu", "warp.cuh"} <= {file.name for file in files}
-assert not [file for file in files if file.suffix == ".c"]
-print(f"the sdist builds a wheel that works, under Python {platform.python_version()} and NumPy {np.__version__}")
-PYTHON
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
+check "$oldest" "${floors[@]}"
+check "$newest"
