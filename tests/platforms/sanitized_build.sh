@@ -6,6 +6,8 @@ mkdir -p "$work"
 find "$work" -mindepth 1 -maxdepth 1 ! -name build -exec rm -rf {} +
 find hans ops tests fuzz setup.py pyproject.toml README.md -type f ! -name '*.so' ! -name '*.pyc' -print0 |
     xargs -0 cp -p --parents -t "$work"
+# Cython rewrites whichever of these is older than its sources.
+[ ! -d build/cython ] || cp -rpu --parents build/cython "$work"
 cd "$work"
 # Counters only: tracing each comparison would slow the kernels, to guess checksums that the targets repair.
 flags="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fsanitize-coverage=inline-8bit-counters,pc-table"
