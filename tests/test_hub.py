@@ -16,6 +16,10 @@ from tests.files.helpers import Pipe
 from tests.mock_hub import MockHub
 
 huggingface_hub = pytest.importorskip("huggingface_hub")
+constants = pytest.importorskip("huggingface_hub.constants")
+file_download = pytest.importorskip("huggingface_hub.file_download")
+# Older clients settle whether they are offline as they make a session.
+reset_sessions = getattr(pytest.importorskip("huggingface_hub.utils"), "reset_sessions", lambda: None)
 keeps_lists = pytest.mark.skipif(
     not hasattr(huggingface_hub, "get_cached_repo_tree"), reason="this client caches no list of files"
 )
@@ -39,11 +43,15 @@ def hub(tmp_path, monkeypatch):
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
             "HF_HUB_DISABLE_TELEMETRY": True,
         }.items():
-            monkeypatch.setattr(huggingface_hub.constants, name, value)
+            monkeypatch.setattr(constants, name, value)
+            if hasattr(file_download, name):  # older clients copy these as they are imported
+                monkeypatch.setattr(file_download, name, value)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        reset_sessions()
         server.commit = server.push("owner/tiny", FILES)
         yield server
         server.shutdown()
+    reset_sessions()
 
 
 @pytest.fixture
@@ -57,7 +65,8 @@ def lose_access(request, hub, monkeypatch):
     """Returns the words in which the cause should be told."""
 
     def lose():
-        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", request.param == "offline")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", request.param == "offline")
+        reset_sessions()
         hub.refusal = {"401": (401, "Unauthorized"), "gated": (403, "GatedRepo")}.get(request.param)
         return request.param
 
