@@ -191,3 +191,19 @@ def test_any_jumble_is_covered_exactly():
         if parts:
             assert [0, *(part.end for part in parts)] == [*(part.start for part in parts), len(data)]
         packed(data)
+
+
+def test_in_a_folder_weights_are_compressed_and_tokenizers_stay_plain(tmp_path):
+    tensors, ordinary = {"w": matrix(200, 256, BF16)}, ordinary_files()
+    weights = {
+        "state": pickle.dumps(tensors),
+        "export.tar": as_tar(tensors),
+        "graph.data": end_to_end(tensors),
+    }
+    plain = {"spiece.model": ordinary["vocabulary"], "tokenizer.json": ordinary["indented JSON"]}
+    (tmp_path / "model").mkdir()
+    for name, data in (weights | plain).items():
+        (tmp_path / "model" / name).write_bytes(data)
+    hans.compress_file(tmp_path / "model", tmp_path / "out")
+    assert {name: unpacked((tmp_path / f"out/{name}.hans").read_bytes()) for name in weights} == weights
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in plain} == plain
