@@ -193,8 +193,9 @@ def open_source(source: Any) -> Source:
         return PipeSource(file, name_of(source), owned=True)
     if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
         raise ParameterError(f"expected a path or a binary file object, not {type(source).__name__}")
-    if hasattr(source, "seekable") and source.seekable():
-        if is_plain_file(unwrapped(source)):
+    inner = unwrapped(source)  # on Python 3.10, a spooled file has no `seekable` of its own
+    if hasattr(inner, "seekable") and inner.seekable():
+        if is_plain_file(inner):
             source.flush()
             return DescriptorSource(source, name_of(source), source.tell())
         return SeekingSource(source, name_of(source))
