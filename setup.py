@@ -7,6 +7,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SIMD = Path("hans/codec/simd")
+KERNELS = Path("hans/codec/common/kernels.h")
 OPS_SIMD = Path("ops/simd")
 JOBS = os.cpu_count() or 1
 QUIET = ["-Wno-sign-compare", "-Wno-uninitialized", "-Wno-unused-function"]  # noise in generated code
@@ -16,12 +17,12 @@ DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
 
 
 def extension(source: Path) -> Extension:
-    owns_vector_loops = source.stem == "_simd"
+    owns_vector_loops = source.stem == "_dispatch"
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(path) for path in (source, *(sorted(SIMD.glob("*.c")) if owns_vector_loops else ()))],
-        depends=[str(path) for path in SIMD.glob("*.h" if owns_vector_loops else "kernels.h")],
-        include_dirs=[str(SIMD)],
+        depends=[str(path) for path in (KERNELS, *(SIMD.glob("*.h") if owns_vector_loops else ()))],
+        include_dirs=[str(KERNELS.parent)],
         extra_compile_args=FLAGS,
     )
 

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import chart, memory, models
 from benchmarks.contenders import FLOATS, frames, lmz_files, memcpy, operator, peers, zipnn, zstd
 from benchmarks.timing import Result, keep_allocator_warm, measure, print_table
-from hans.codec import _simd
+from hans.codec import simd as instruction_sets
 
 Tables = Iterator[tuple[str, list[Result]]]
 
@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     options = parser.parse_args()
 
-    report = {"machine": platform.machine(), "simd": _simd.current(), "tables": {}}
+    report = {"machine": platform.machine(), "simd": instruction_sets.current(), "tables": {}}
     if platform.system() == "Linux":
         report["extra_mib"] = {threads: memory.extra_memory(threads) for threads in (1, 2)}
         for threads, extra in report["extra_mib"].items():

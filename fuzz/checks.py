@@ -5,8 +5,8 @@ import io
 import numpy as np
 
 from hans import HansError, compress_file, decompress_file, safe_open
-from hans.codec import _simd
-from hans.codec._checksum import checksum
+from hans.codec import checksum
+from hans.codec import simd as instruction_sets
 from hans.files.formats import PLAIN, read_contents
 from hans.files.sources import open_source
 from tests.helpers import instruction_set
@@ -38,7 +38,7 @@ def exact_copy(data, strided=False):
 def decode_on_every_path(decode, size):
     """What `decode(out)` gives, whatever its checksum; None if it is refused sooner. The paths must agree."""
     results = set()
-    for number, name in enumerate(_simd.available()):
+    for number, name in enumerate(instruction_sets.available()):
         out = exact_copy(bytes([number]) * size)  # so that a byte left unwritten differs
         with instruction_set(name):
             try:

@@ -1,6 +1,6 @@
 """Rewrites the checksums in the headers of frames and operator buffers, so that mutations get past them."""
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 
 
 def read_varint(data, position):

@@ -40,10 +40,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from hans import aclnn, ops
+    from hans.api.encode_decode import bytes_used, decode, encode
+    from hans.api.round_trip import compress, decompress
     from hans.codec.compressed_tensor import CompressedTensor
-    from hans.codec.encode_decode import bytes_used, decode, encode
-    from hans.codec.operator_calls import encode_bound
-    from hans.codec.round_trip import compress, decompress
+    from hans.codec.hans_encode import encode_bound
     from hans.core.stream import Stream
     from hans.files.reading import load_file, safe_open
     from hans.files.saving import save_file
@@ -52,9 +52,9 @@ else:
     # Loaded on first use, so that the command line does not wait for NumPy.
     _MODULES = {
         "codec.compressed_tensor": ["CompressedTensor"],
-        "codec.encode_decode": ["bytes_used", "decode", "encode"],
-        "codec.operator_calls": ["encode_bound"],
-        "codec.round_trip": ["compress", "decompress"],
+        "api.encode_decode": ["bytes_used", "decode", "encode"],
+        "codec.hans_encode": ["encode_bound"],
+        "api.round_trip": ["compress", "decompress"],
         "core.stream": ["Stream"],
         "files.reading": ["load_file", "safe_open"],
         "files.saving": ["save_file"],

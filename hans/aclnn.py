@@ -8,8 +8,16 @@ returns a status, these raise `hans.ParameterError` with that status as its `cod
 
 from typing import Any
 
-from hans.codec.argument_order import check_flag_places, check_pdf_place, wrong_order
-from hans.codec.operator_calls import HANS_DECODE, HANS_ENCODE, prepare_decode, prepare_encode, view_buffers
+from hans.codec.hans_encode import (
+    HANS_DECODE,
+    HANS_ENCODE,
+    check_flag_places,
+    check_pdf_place,
+    prepare_decode,
+    prepare_encode,
+    view_buffers,
+    wrong_order,
+)
 from hans.core.errors import missing
 from hans.core.executor import Executor, phase_two
 from hans.core.stream import Stream

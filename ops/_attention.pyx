@@ -92,14 +92,14 @@ cdef Rows cached_rows(
     return rows
 
 
-cdef int paged_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int paged_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     """One token's queries that share one key/value head."""
     cdef Paged* job = <Paged*>context
     cdef const Loops* loops = job.q.loops
     cdef Py_ssize_t token = index // job.kv_heads, head = index % job.kv_heads, group = job.group
     cdef Py_ssize_t q_size = group * job.keys.rows.length, size = job.values.rows.length
     cdef Py_ssize_t position = 0, block, offset, n, i
-    cdef float* q = job.spare + seat * job.spare_size
+    cdef float* q = job.spare + worker * job.spare_size
     cdef float* sums = q + q_size
     cdef float* scores = sums + group * size
     cdef float* state = scores + group * PAGED_KEYS
@@ -151,8 +151,8 @@ def attend_paged(
     for token in range(lengths.size):
         context += job.lengths[token]
     cdef Py_ssize_t tasks = lengths.size * job.kv_heads
-    cdef int seats = thread_count(threads, tasks if context * (q.size // lengths.size) > WORTH_SHARING else 1)
-    cdef Scratch scratch = borrow_scratch(seats * job.spare_size * sizeof(float))
+    cdef int workers = thread_count(threads, tasks if context * (q.size // lengths.size) > WORTH_SHARING else 1)
+    cdef Scratch scratch = borrow_scratch(workers * job.spare_size * sizeof(float))
     job.spare = <float*>scratch.data
-    run(paged_task, &job, tasks, seats)
+    run(paged_task, &job, tasks, workers)
     return_scratch(scratch)

@@ -62,7 +62,7 @@ cdef void pick(
         pick_sized(to, rows, indices, count, size)
 
 
-cdef int gather_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int gather_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Py_ssize_t row = index * job.rows_per_task, end = min(row + job.rows_per_task, job.rows)
     cdef Py_ssize_t table, n, i, start, size = job.row_bytes
@@ -80,7 +80,7 @@ cdef int gather_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     return 0
 
 
-cdef int scatter_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int scatter_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Py_ssize_t row
     for row in range(index * job.rows_per_task, min((index + 1) * job.rows_per_task, job.rows)):
@@ -89,7 +89,7 @@ cdef int scatter_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     return 0
 
 
-cdef int copy_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int copy_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Py_ssize_t start = index * TASK_BYTES
     move(job, start, start, min(TASK_BYTES, job.source.nbytes - start))

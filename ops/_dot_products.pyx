@@ -5,9 +5,7 @@ from libc.string cimport memcpy
 
 from _floats cimport Element, Loops, Operand, Rows, ceil_div, element_of, load_into, operand, run, store
 
-from hans.codec._buffers cimport MAX_SEGMENT, SCRATCH_SIZE
-from hans.codec._frame_decoder cimport Frame
-from hans.codec._header cimport raise_for
+from hans.codec cimport MAX_SEGMENT, SCRATCH_SIZE, FrameSet
 from hans.core.layout cimport Layout, read_bytes
 from hans.core.memory cimport Scratch, borrow_scratch, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
@@ -17,7 +15,7 @@ from hans.ops._loops import table_address
 
 cdef enum:
     TASK_BYTES = 65536
-    SEAT_BYTES = MAX_SEGMENT + SCRATCH_SIZE
+    THREAD_BYTES = MAX_SEGMENT + SCRATCH_SIZE
     STRIP_COLUMNS = 1024  # at most, so that their sums stay in cache
     STRIP_ROWS = 8
     DEEP_STRIP_ROWS = 32  # from four vectors on, moving their sums costs more than reading many rows at once
@@ -35,16 +33,11 @@ cdef struct Plain:
     uint8_t* spare  # NULL if the weight is contiguous
     Py_ssize_t rows_per_task
 
-cdef struct Piece:  # a segment
-    void* frame
-    const Layout* payload
-    Py_ssize_t segment, start  # in its frame, and in the weight's bytes
-    Py_ssize_t seam  # that it starts in, if it starts within a row
-
 # A seam is a row that several segments share. Seams are pieced together, and multiplied last.
 cdef struct Compressed:
     Product product
-    Piece* pieces
+    void* frames
+    Py_ssize_t* first_seams  # for each segment, the seam that it starts in, if it starts within a row
     Py_ssize_t* seam_rows
     uint8_t* seams
     uint8_t* scratch
@@ -80,11 +73,11 @@ cdef void multiply(const Product* product, const uint8_t* data, Py_ssize_t first
     product.loops.dot_rows(&rows, product.x, product.vectors, product.sums + first, product.rows)
 
 
-cdef int plain_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int plain_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Plain* job = <Plain*>context
     cdef Py_ssize_t first = index * job.rows_per_task, count = min(job.rows_per_task, job.product.rows - first)
     cdef Py_ssize_t size = job.product.row_bytes
-    cdef uint8_t* spare = job.spare + seat * job.rows_per_task * size if job.spare else NULL
+    cdef uint8_t* spare = job.spare + worker * job.rows_per_task * size if job.spare else NULL
     multiply(&job.product, read_bytes(job.weight, first * size, count * size, spare), first, count)
     return 0
 
@@ -96,54 +89,46 @@ def dot_rows(TensorView x not None, TensorView weight not None, TensorView out n
     job.weight, job.spare = &weight.layout, NULL
     job.rows_per_task = ceil_div(TASK_BYTES, 16 * job.product.row_bytes) * 16
     cdef Py_ssize_t tasks = ceil_div(job.product.rows, job.rows_per_task)
-    cdef int seats = thread_count(threads, tasks)
+    cdef int workers = thread_count(threads, tasks)
     if weight.layout.rank:
-        spare = Scratch(seats * job.rows_per_task * job.product.row_bytes)
+        spare = Scratch(workers * job.rows_per_task * job.product.row_bytes)
         job.spare = spare.data
-    run(plain_task, &job, tasks, seats)
+    run(plain_task, &job, tasks, workers)
     finish(&job.product, out)
 
 
-cdef int segment_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int segment_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Compressed* job = <Compressed*>context
-    cdef const Piece* piece = job.pieces + index
-    cdef uint8_t* data = job.scratch + <size_t>seat * SEAT_BYTES
-    cdef int status = (<Frame>piece.frame).decode_one(piece.payload, piece.segment, data, data + MAX_SEGMENT)
+    cdef uint8_t* data = job.scratch + <size_t>worker * THREAD_BYTES
+    cdef int status = (<FrameSet>job.frames).decode_one(index, data, data + MAX_SEGMENT)
     if status:
         return status
-    cdef Py_ssize_t size = job.product.row_bytes, held = piece[1].start - piece.start
-    cdef Py_ssize_t head = min((size - piece.start % size) % size, held), tail = (held - head) % size
+    cdef Py_ssize_t size = job.product.row_bytes
+    cdef Py_ssize_t start = (<FrameSet>job.frames).segments[index].start
+    cdef Py_ssize_t held = (<FrameSet>job.frames).segments[index].size
+    cdef Py_ssize_t head = min((size - start % size) % size, held), tail = (held - head) % size
     if head:
-        memcpy(job.seams + piece.seam * size + piece.start % size, data, head)
+        memcpy(job.seams + job.first_seams[index] * size + start % size, data, head)
     if tail:
-        memcpy(job.seams + piece[1].seam * size, data + held - tail, tail)
-    multiply(&job.product, data + head, (piece.start + head) // size, (held - head) // size)
+        memcpy(job.seams + job.first_seams[index + 1] * size, data + held - tail, tail)
+    multiply(&job.product, data + head, (start + head) // size, (held - head) // size)
     return 0
 
 
-cdef int seam_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int seam_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Compressed* job = <Compressed*>context
     multiply(&job.product, job.seams + index * job.product.row_bytes, job.seam_rows[index], 1)
     return 0
 
 
-cdef Py_ssize_t list_pieces(Compressed* job, weight) except -1:
-    """Ends the list with a piece that holds only the end. Returns the number of seams."""
-    cdef Frame frame
-    cdef TensorView payload
-    cdef Piece* piece = job.pieces
-    cdef Py_ssize_t segment, start, end = 0, seams = 0, size = job.product.row_bytes
-    for frame, payload in zip(weight._frames, weight._payloads):
-        for segment in range(frame.count):
-            start = end + segment * frame.segment_size
-            if start % size and not (seams and job.seam_rows[seams - 1] == start // size):
-                job.seam_rows[seams] = start // size
-                seams += 1
-            piece[0] = Piece(<void*>frame, &payload.layout, segment, start, seams - 1)
-            piece += 1
-        end += frame.nbytes
-    assert end == job.product.rows * size
-    piece.start = end
+cdef Py_ssize_t list_seams(Compressed* job, FrameSet frames) noexcept:
+    cdef Py_ssize_t i, start, seams = 0, size = job.product.row_bytes
+    for i in range(frames.count):
+        start = frames.segments[i].start
+        if start % size and not (seams and job.seam_rows[seams - 1] == start // size):
+            job.seam_rows[seams] = start // size
+            seams += 1
+        job.first_seams[i] = seams - 1
     return seams
 
 
@@ -151,23 +136,24 @@ def dot_compressed_rows(TensorView x not None, weight, TensorView out not None, 
     """As `dot_rows`, bit for bit. Each segment is multiplied while it is in the cache of its decoder."""
     cdef Compressed job
     cdef Outcome outcome
-    cdef Py_ssize_t count = sum([(<Frame?>frame).count for frame in weight._frames])
+    cdef FrameSet frames = weight._frames
+    cdef Py_ssize_t count = frames.count
     cdef Scratch _memory = prepare(&job.product, x, weight._dtype, weight._shape)
-    cdef Scratch lists = Scratch((count + 1) * (sizeof(Piece) + sizeof(Py_ssize_t)))
-    job.pieces, job.seam_rows = <Piece*>lists.data, <Py_ssize_t*>(<Piece*>lists.data + count + 1)
-    cdef Py_ssize_t seam_count = list_pieces(&job, weight)
+    cdef Scratch lists = Scratch(2 * count * sizeof(Py_ssize_t))
+    job.frames, job.first_seams, job.seam_rows = <void*>frames, <Py_ssize_t*>lists.data, <Py_ssize_t*>lists.data + count
+    cdef Py_ssize_t seam_count = list_seams(&job, frames)
     cdef Scratch seams = Scratch(seam_count * job.product.row_bytes)
-    cdef int seats = thread_count(threads, count)
-    cdef Scratch scratch = borrow_scratch(<size_t>seats * SEAT_BYTES)
+    cdef int workers = thread_count(threads, count)
+    cdef Scratch scratch = borrow_scratch(<size_t>workers * THREAD_BYTES)
     job.seams, job.scratch = seams.data, scratch.data
-    run_parallel(segment_task, &job, count, seats, &outcome)
+    run_parallel(segment_task, &job, count, workers, &outcome)
     return_scratch(scratch)
-    raise_for(outcome, count, "the compressed tensor")
-    run(seam_task, &job, seam_count, seats if seams.size > TASK_BYTES else 1)
+    frames.check(outcome)
+    run(seam_task, &job, seam_count, workers if seams.size > TASK_BYTES else 1)
     finish(&job.product, out)
 
 
-cdef int strip_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int strip_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Strips* job = <Strips*>context
     cdef float spare[STRIP_ROWS * STRIP_COLUMNS]
     cdef const Layout* layout = job.weight.layout
@@ -197,6 +183,6 @@ def add_rows(TensorView x not None, Py_ssize_t first, TensorView slab not None, 
     job.vectors, job.length = x.shape
     job.depth, job.columns = slab.shape
     assert sums.shape == (job.vectors, job.columns) and 0 <= first <= job.length - job.depth
-    cdef int seats = thread_count(threads, ceil_div(slab.nbytes, TASK_BYTES))
-    job.width = ceil_div(job.columns, 64 * seats * ceil_div(job.columns, seats * STRIP_COLUMNS)) * 64
-    run(strip_task, &job, ceil_div(job.columns, job.width), seats)
+    cdef int workers = thread_count(threads, ceil_div(slab.nbytes, TASK_BYTES))
+    job.width = ceil_div(job.columns, 64 * workers * ceil_div(job.columns, workers * STRIP_COLUMNS)) * 64
+    run(strip_task, &job, ceil_div(job.columns, job.width), workers)

@@ -68,7 +68,7 @@ cdef Run next_run(const Operand* x, Py_ssize_t start, Py_ssize_t* n, uint64_t* s
     return Run(read_bytes(layout, start * x.itemsize, n[0] * x.itemsize, <uint8_t*>spare), False)
 
 
-cdef int direct_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int direct_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     """One pass from the inputs' dtype to the result's. Fails if an integer result cannot hold a value."""
     cdef Job* job = <Job*>context
     cdef const Operand* out = &job.out
@@ -98,7 +98,7 @@ cdef int direct_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
     return 0
 
 
-cdef int widening_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int widening_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef float spare[4][CHUNK]
     cdef const float* values[3]
@@ -116,7 +116,7 @@ cdef int widening_task(void* context, Py_ssize_t index, int seat) noexcept nogil
     return 0
 
 
-cdef int loss_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int loss_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef const Operand* x = &job.inputs[0]
     cdef const Operand* y = &job.inputs[1]

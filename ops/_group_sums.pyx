@@ -143,7 +143,7 @@ cdef void sum_narrow(const Job* job, Py_ssize_t row, Py_ssize_t end) noexcept no
             filled = 0
 
 
-cdef int sum_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int sum_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Py_ssize_t first = index // job.tasks_per_row * job.rows_per_task
     cdef Py_ssize_t row, column, end = min(first + job.rows_per_task, job.rows)

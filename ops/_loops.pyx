@@ -2,7 +2,7 @@
 
 from _floats cimport Loops
 
-from hans.codec._simd import current
+from hans.codec import simd
 
 
 cdef extern from "float_kernels.h":
@@ -13,4 +13,4 @@ cdef const Loops* avx2 = hans_avx2_loops()
 
 
 def table_address():
-    return <size_t>(avx2 if avx2 != NULL and current() == "avx2" else hans_portable_loops())
+    return <size_t>(avx2 if avx2 != NULL and simd.current() != "portable" else hans_portable_loops())

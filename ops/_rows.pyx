@@ -48,11 +48,11 @@ cdef struct Quantize:
     Py_ssize_t n
 
 
-cdef int sweep_task(void* context, Py_ssize_t index, int seat) noexcept nogil:
+cdef int sweep_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
     cdef Sweep* sweep = <Sweep*>context
     cdef Py_ssize_t row
     for row in range(index * sweep.rows_per_task, min((index + 1) * sweep.rows_per_task, sweep.rows)):
-        sweep.function(sweep.job, row, sweep.spare + seat * sweep.spare_size)
+        sweep.function(sweep.job, row, sweep.spare + worker * sweep.spare_size)
     return 0
 
 
@@ -60,10 +60,10 @@ cdef int each_row(RowFunction function, void* job, Py_ssize_t rows, Py_ssize_t n
     """Gives each call spare room for two rows of `n`."""
     cdef Sweep sweep = Sweep(function, job, rows, rows_per_task(n), ceil_div(2 * n, 32) * 32 + CHUNK, NULL)
     cdef Py_ssize_t tasks = ceil_div(rows, sweep.rows_per_task)
-    cdef int seats = thread_count(threads, tasks)
-    cdef Scratch scratch = borrow_scratch(seats * sweep.spare_size * sizeof(float))
+    cdef int workers = thread_count(threads, tasks)
+    cdef Scratch scratch = borrow_scratch(workers * sweep.spare_size * sizeof(float))
     sweep.spare = <float*>scratch.data
-    run(sweep_task, &sweep, tasks, seats)
+    run(sweep_task, &sweep, tasks, workers)
     return_scratch(scratch)
     return 0
 

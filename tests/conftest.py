@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from hans.codec import _simd
+from hans.codec import simd as instruction_sets
 
 settings.register_profile(
     "seeded",
@@ -14,10 +14,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=_simd.available())
+@pytest.fixture(params=instruction_sets.available())
 def simd(request):
     """Runs a test on each instruction set."""
-    before = _simd.current()
-    _simd.select(request.param)
+    before = instruction_sets.current()
+    instruction_sets.select(request.param)
     yield request.param
-    _simd.select(before)
+    instruction_sets.select(before)

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 import hans
-from hans.codec import _simd
+from hans.codec import simd as instruction_sets
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 SEGMENT = 256 * 1024
@@ -49,12 +49,12 @@ def entropy_bytes(values):
 
 @contextlib.contextmanager
 def instruction_set(name):
-    before = _simd.current()
-    _simd.select(name)
+    before = instruction_sets.current()
+    instruction_sets.select(name)
     try:
         yield
     finally:
-        _simd.select(before)
+        instruction_sets.select(before)
 
 
 @contextlib.contextmanager

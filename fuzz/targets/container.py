@@ -21,8 +21,7 @@ from fuzz.targets.model_file import arrays, gguf_file, safetensors_parts
 from hans import compress_file, save_file
 from hans.cli import info, verify
 from hans.cli.arguments import parse
-from hans.codec._checksum import checksum
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame, checksum
 from hans.core.view import view_of
 from hans.files import records
 from hans.files.container import Container

@@ -8,9 +8,7 @@ from fuzz import parts
 from fuzz.checks import MAX_OUTPUT, attempt, decode_on_every_path, exact_copy
 from fuzz.repair import description, read_varint, sealed, split_description, varint
 from hans import HansError, compress, decompress
-from hans.codec._checksum import checksum
-from hans.codec._frame_decoder import Frame
-from hans.codec._header import FRAME_MAGIC
+from hans.codec import FRAME_MAGIC, Frame, FrameSet, checksum
 from hans.core.view import view_of
 from hans.integrations._raw_frames import decode_raw
 from tests.codec.samples import samples
@@ -42,10 +40,10 @@ def run(data):
         return
     for number, span in enumerate(spans):
 
-        def decode(out, number=number, span=span):
-            frame.decode(
-                view_of(blob, "blob"), 0, number, view_of(out, "out"), view_of(base[span], "base"), 1
-            )
+        def decode(out, span=span):
+            frames = FrameSet()
+            frames.add_part(frame, span.start, min(span.stop, size), lambda offset, _: blob[offset:])
+            frames.read_into(span.start, view_of(out, "out"), view_of(base[span], "base"), 1)
 
         if (piece := decode_on_every_path(decode, len(base[span]))) is None:
             return
@@ -58,7 +56,7 @@ def run(data):
     if options & STRIDED:
         out = exact_copy(bytes(size), strided=True)
         views = [view_of(buffer, "buffer") for buffer in (blob, out, exact_copy(base, strided=True))]
-        Frame(views[0], "blob").decode(views[0], 0, 0, *views[1:], 1)
+        FrameSet.of(views[0], "blob").read_into(0, *views[1:], 1)
         assert out.tobytes() == content
     assert frame.has_base or decode_raw(blob).tobytes() == content
 

@@ -11,10 +11,8 @@ from fuzz import parts
 from fuzz.checks import MAX_OUTPUT, attempt, decode_on_every_path, exact_copy
 from fuzz.repair import description, sealed, split_description
 from hans import bytes_used, decode, encode
-from hans.codec._checksum import checksum
-from hans.codec._header import OPERATOR_MAGIC
-from hans.codec._operator_header import Header
-from hans.codec._slots import segment_count
+from hans.codec import OPERATOR_MAGIC, checksum
+from hans.codec.hans_encode import Header, segment_count
 from tests.codec.samples import bell, chance
 from tests.helpers import BF16, noise
 

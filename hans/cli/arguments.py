@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from hans._version import __version__
-from hans.codec.round_trip import LEVELS
+from hans.codec import LEVELS
 from hans.core.errors import ParameterError
 
 

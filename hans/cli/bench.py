@@ -9,10 +9,10 @@ from typing import Any
 
 import zstandard
 
+from hans.api.round_trip import decompress
 from hans.cli.convert import files_of, input_of
 from hans.cli.display import human, printable, share, table
-from hans.codec._frame_encoder import encode_frame
-from hans.codec.round_trip import decompress
+from hans.codec import LEVELS, encode_frame
 from hans.core.errors import HansError, ParameterError
 from hans.core.pool import run_tasks, thread_count
 from hans.core.view import view_of
@@ -40,8 +40,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     if not size:
         raise ParameterError(f"{name} holds nothing to measure")
     codecs: dict[str, tuple[Encode, Decode]] = {
-        "hans fast": (partial(_hans_encode, False), _hans_decode),
-        "hans small": (partial(_hans_encode, True), _hans_decode),
+        **{f"hans {level}": (partial(_hans_encode, level), _hans_decode) for level in LEVELS},
         "zstd -1": (lambda _, data: zstandard.compress(data, 1), _zstd_decode),
         "zstd -3": (lambda _, data: zstandard.compress(data, 3), _zstd_decode),
     }
@@ -66,9 +65,9 @@ def _read_pieces(source: Source, contents: Contents, limit: int) -> Sample:
     return sample
 
 
-def _hans_encode(thorough: bool, piece: Piece, data: bytes) -> Any:
+def _hans_encode(level: str, piece: Piece, data: bytes) -> Any:
     shape = piece.shape if len(data) == piece.size else ()
-    return encode_frame(view_of(data, "data"), piece.dtype, shape, thorough, None, 1)
+    return encode_frame(view_of(data, "data"), piece.dtype, shape, level, None, 1)
 
 
 def _hans_decode(blob: bytes, out: bytearray) -> None:
@@ -82,7 +81,7 @@ def _zstd_decode(blob: bytes, out: bytearray) -> None:
 def _measure(sample: Sample, encode: Encode, decode: Decode, threads: int) -> dict[str, Any]:
     blobs, outputs = [b""] * len(sample), [bytearray(len(data)) for _, data in sample]
 
-    def compress_one(index: int, _seat: int) -> None:
+    def compress_one(index: int, _worker: int) -> None:
         blobs[index] = encode(*sample[index])
 
     def best_speed(task: Callable[[int, int], object]) -> float:

@@ -11,7 +11,6 @@ from typing import Any
 from hans.cli.bases import open_inputs
 from hans.cli.display import human, progress_bar, report, share
 from hans.cli.hub import is_hub_id
-from hans.codec.round_trip import is_thorough
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_partial, is_path
 from hans.files.batches import Options
@@ -60,7 +59,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
         progress_bar(arguments, name, total_size(source)) as progress,
     ):
         settings = Settings(
-            is_compress and is_thorough(arguments.level),
+            arguments.level if is_compress else "small",
             opened,
             arguments.force,
             None if is_compress else arguments.max_output_size,

@@ -1,1 +1,12 @@
-"""The codec: rANS, streams, segments, frames and the HansEncode operator."""
+"""The codec, in host memory. These names, `hans_encode` and `compressed_tensor` are all that others may use.
+
+Those two are not imported here, because they load NumPy.
+"""
+
+from hans.codec import simd
+from hans.codec.common._checksum import checksum
+from hans.codec.common._tuning import LEVELS, check_level
+from hans.codec.frame._frame import Frame
+from hans.codec.frame._frame_set import FrameSet
+from hans.codec.frame._frame_writer import FrameWriter, encode_frame, frame_bound
+from hans.codec.frame._header import CONTAINER_MAGIC, FRAME_MAGIC, KINDS, OPERATOR_MAGIC, raise_for_segment

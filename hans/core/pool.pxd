@@ -1,6 +1,6 @@
-# Returns 0, or a status that stops the job. `seat` is below the job's thread count, and is held by
+# Returns 0, or a status that stops the job. `worker` is below the job's thread count, and is held by
 # one thread at a time, so it can index scratch memory.
-ctypedef int (*Task)(void* context, Py_ssize_t index, int seat) noexcept nogil
+ctypedef int (*Task)(void* context, Py_ssize_t index, int worker) noexcept nogil
 
 cdef struct Outcome:
     int status

@@ -65,12 +65,12 @@ cdef struct Job:
 cdef struct Shares:
     Task task
     void* context
-    Py_ssize_t count, seats
+    Py_ssize_t count, workers
     Py_ssize_t next_index[MAX_THREADS]
 
 cdef struct Pool:
     Job* job
-    Py_ssize_t open_seats, seats_left_again, sleepers, workers
+    Py_ssize_t vacancies, departures, sleepers, workers
     pthread_mutex_t mutex
     pthread_cond_t wake
 
@@ -113,13 +113,13 @@ cdef void pass_turn(Py_ssize_t* turn) noexcept nogil:
     atomic_add(turn, 1)
 
 
-cdef bint run_next(Job* job, int seat) noexcept nogil:
+cdef bint run_next(Job* job, int worker) noexcept nogil:
     if atomic_get(&job.stopped):
         return False
     cdef Py_ssize_t index = atomic_add(&job.next_index, 1)
     if index >= job.count:
         return False
-    cdef int status = job.task(job.context, index, seat)
+    cdef int status = job.task(job.context, index, worker)
     if status:
         atomic_swap(&job.stopped, 1)
         pthread_mutex_lock(&pool.mutex)
@@ -129,14 +129,14 @@ cdef bint run_next(Job* job, int seat) noexcept nogil:
     return True
 
 
-cdef int take_seat() noexcept nogil:
+cdef int take_vacancy() noexcept nogil:
     cdef int64_t since = microseconds()
-    cdef Py_ssize_t seat
+    cdef Py_ssize_t worker
     cdef int spins = 0
     while True:
-        seat = atomic_get(&pool.open_seats)
-        if seat and atomic_replace(&pool.open_seats, seat, seat - 1):
-            return seat
+        worker = atomic_get(&pool.vacancies)
+        if worker and atomic_replace(&pool.vacancies, worker, worker - 1):
+            return worker
         spins = (spins + 1) % 64
         if spins:
             relax()
@@ -145,7 +145,7 @@ cdef int take_seat() noexcept nogil:
         else:
             pthread_mutex_lock(&pool.mutex)
             atomic_add(&pool.sleepers, 1)
-            if not atomic_get(&pool.open_seats):
+            if not atomic_get(&pool.vacancies):
                 pthread_cond_wait(&pool.wake, &pool.mutex)
             atomic_add(&pool.sleepers, -1)
             pthread_mutex_unlock(&pool.mutex)
@@ -153,13 +153,13 @@ cdef int take_seat() noexcept nogil:
 
 
 def _serve():
-    cdef int seat
+    cdef int worker
     with nogil:
         while True:
-            seat = take_seat()
-            while run_next(pool.job, seat):
+            worker = take_vacancy()
+            while run_next(pool.job, worker):
                 pass
-            pass_turn(&pool.seats_left_again)
+            pass_turn(&pool.departures)
 
 
 cdef int hire(int wanted) except -1:
@@ -173,29 +173,29 @@ cdef int hire(int wanted) except -1:
     return 0
 
 
-cdef void open_seats(int seats) noexcept nogil:
-    pool.seats_left_again = 0
-    atomic_swap(&pool.open_seats, seats)
+cdef void post_vacancies(int workers) noexcept nogil:
+    pool.departures = 0
+    atomic_swap(&pool.vacancies, workers)
     if atomic_get(&pool.sleepers):
         pthread_mutex_lock(&pool.mutex)
-        for _ in range(seats):
+        for _ in range(workers):
             pthread_cond_signal(&pool.wake)
         pthread_mutex_unlock(&pool.mutex)
 
 
 cdef int run_parallel(Task task, void* context, Py_ssize_t count, int threads, Outcome* outcome) except -1:
     cdef Job job = Job(task, context, count, 0, 0, Outcome(0, 0))
-    cdef int seats = min(threads, count) - 1
+    cdef int workers = min(threads, count) - 1
     cdef int64_t checked = microseconds()
-    if seats > 0:
-        hire(seats)
-    if seats > 0 and pool.job == NULL:  # the GIL guards pool.job
+    if workers > 0:
+        hire(workers)
+    if workers > 0 and pool.job == NULL:  # the GIL guards pool.job
         pool.job = &job
     else:
-        seats = 0
+        workers = 0
     with nogil:
-        if seats:
-            open_seats(seats)
+        if workers:
+            post_vacancies(workers)
         try:
             while run_next(&job, 0):
                 if microseconds() - checked > SIGNAL_MICROSECONDS:
@@ -204,31 +204,31 @@ cdef int run_parallel(Task task, void* context, Py_ssize_t count, int threads, O
                     checked = microseconds()
         finally:
             atomic_swap(&job.stopped, 1)
-            if seats:
-                wait_for_turn(&pool.seats_left_again, seats - atomic_swap(&pool.open_seats, 0))
+            if workers:
+                wait_for_turn(&pool.departures, workers - atomic_swap(&pool.vacancies, 0))
                 pool.job = NULL
     outcome[0] = job.outcome
     return 0
 
 
-cdef int run_from_share(void* context, Py_ssize_t _index, int seat) noexcept nogil:
+cdef int run_from_share(void* context, Py_ssize_t _index, int worker) noexcept nogil:
     cdef Shares* shares = <Shares*>context
-    cdef Py_ssize_t index, owner = seat
+    cdef Py_ssize_t index, owner = worker
     while True:  # there is one call for each task, so some share has one left
         index = atomic_add(&shares.next_index[owner], 1)
-        if index < shares.count * (owner + 1) // shares.seats:
-            return shares.task(shares.context, index, seat)
-        owner = (owner + 1) % shares.seats
+        if index < shares.count * (owner + 1) // shares.workers:
+            return shares.task(shares.context, index, worker)
+        owner = (owner + 1) % shares.workers
 
 
 cdef int run_in_shares(Task task, void* context, Py_ssize_t count, int threads) except -1:
-    """Each seat starts on its own run of tasks, so that it finds the previous call's data in its own cache."""
+    """Each worker starts on its own run of tasks, so that it finds the previous call's data in its own cache."""
     cdef Outcome outcome
     cdef Shares shares
-    cdef int seat
-    shares.task, shares.context, shares.count, shares.seats = task, context, count, threads
-    for seat in range(threads):
-        shares.next_index[seat] = count * seat // threads
+    cdef int worker
+    shares.task, shares.context, shares.count, shares.workers = task, context, count, threads
+    for worker in range(threads):
+        shares.next_index[worker] = count * worker // threads
     run_parallel(run_from_share, &shares, count, threads, &outcome)
     return outcome.status
 
@@ -242,10 +242,10 @@ cpdef int thread_count(object threads, Py_ssize_t tasks) except -1:
     return max(1, min(int(threads), tasks, <int>MAX_THREADS))
 
 
-cdef int call_python(void* context, Py_ssize_t index, int seat) noexcept with gil:
+cdef int call_python(void* context, Py_ssize_t index, int worker) noexcept with gil:
     function, errors = <tuple>context
     try:
-        function(index, seat)
+        function(index, worker)
     except BaseException as error:
         errors[index] = error
         return 1
@@ -253,7 +253,7 @@ cdef int call_python(void* context, Py_ssize_t index, int seat) noexcept with gi
 
 
 def run_tasks(function, Py_ssize_t count, threads=None):
-    """Call `function(index, seat)` for each index below `count`, and raise the first one's error."""
+    """Call `function(index, worker)` for each index below `count`, and raise the first one's error."""
     cdef Outcome outcome
     cdef tuple context = (function, {})
     run_parallel(call_python, <void*>context, count, thread_count(threads, count), &outcome)

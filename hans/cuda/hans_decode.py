@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec._header import raise_for_segment
-from hans.codec._operator_header import MAX_HEADER, Header, probe_host
-from hans.codec._slots import segment_count, segment_values
-from hans.codec.operator_calls import check_decode, check_header
+from hans.codec import raise_for_segment
+from hans.codec.hans_encode import (
+    MAX_HEADER,
+    Header,
+    check_decode,
+    check_header,
+    probe_host,
+    segment_count,
+    segment_values,
+)
 from hans.core.dtypes import DType
 from hans.core.results import check_disjoint, check_output_size, note_write
 from hans.core.view import TensorView

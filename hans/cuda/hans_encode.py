@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec._pdf import export_plan, pdf_from_counts
-from hans.codec._slots import segment_values
-from hans.codec.operator_calls import check_outputs, check_pdf, check_tensor, mantissa_size
+from hans.codec.hans_encode import (
+    check_outputs,
+    check_pdf,
+    check_tensor,
+    export_plan,
+    mantissa_size,
+    pdf_from_counts,
+    segment_values,
+)
 from hans.core.dtypes import INT32
 from hans.core.results import check_disjoint, note_write
 from hans.core.view import TensorView

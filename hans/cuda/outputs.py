@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from hans.codec.offload import Destination
+from hans.codec.hans_encode import Destination
 from hans.core.pending_file import is_path
 from hans.core.view import TensorView
 from hans.cuda.gpu import Gpu

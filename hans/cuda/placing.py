@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec._operator_header import MAX_HEADER, header_size, make_header
-from hans.codec._slots import layout_flags, place_all, whole_elements
-from hans.codec.operator_calls import fitted_capacity, mantissa_size
+from hans.codec.hans_encode import (
+    MAX_HEADER,
+    fitted_capacity,
+    header_size,
+    layout_flags,
+    make_header,
+    mantissa_size,
+    place_all,
+    whole_elements,
+)
 from hans.core.view import TensorView
 from hans.cuda.gpu import Array, Gpu
 from hans.cuda.outputs import Outputs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hans.codec._operator_header import probe_positions
+from hans.codec.hans_encode import probe_positions
 from hans.cuda.gpu import Gpu
 
 

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec._frame_decoder import Frame
-from hans.codec._frame_encoder import encode_frame
-from hans.codec.operator_calls import encode_bound, name_buffers, prepare_encode
+from hans.codec import FrameSet, encode_frame
+from hans.codec.hans_encode import encode_bound, name_buffers, prepare_encode
 from hans.core.dtypes import BFLOAT16, UINT8
 from hans.core.errors import DeviceError, HansError
 from hans.core.view import view_of
-from hans.cuda.frames import Part, decode_parts
+from hans.cuda.frames import decode_frames
 from hans.cuda.gpu import Array, Gpu
 from hans.cuda.hans_decode import decode_on_gpu
 from hans.cuda.hans_encode import encode_on_gpu
@@ -28,8 +27,8 @@ def self_test(gpu: Gpu) -> None:
     checks: dict[str, Callable[[], bool]] = {
         "the narrow coder": lambda: _operator_agrees(gpu, weights),
         "the wide coder": lambda: _operator_agrees(gpu, scaled.astype(np.float16)),
-        "a fast frame": lambda: _frame_decodes(gpu, np.maximum(weights, 0), thorough=False),
-        "a small frame": lambda: _frame_decodes(gpu, scaled.astype(BFLOAT16.numpy), thorough=True),
+        "a fast frame": lambda: _frame_decodes(gpu, np.maximum(weights, 0), "fast"),
+        "a small frame": lambda: _frame_decodes(gpu, scaled.astype(BFLOAT16.numpy), "small"),
     }
     for name, check in checks.items():
         message = f"{gpu.name} failed hans's self-test, so it will not be used: {name} differs from the CPU's"
@@ -57,9 +56,9 @@ def _operator_agrees(gpu: Gpu, x: Array) -> bool:
     return found == [array.tobytes() for array in (pdf, x, *expected)]
 
 
-def _frame_decodes(gpu: Gpu, x: Array, *, thorough: bool) -> bool:
+def _frame_decodes(gpu: Gpu, x: Array, level: str) -> bool:
     source = view_of(x, "x")
-    data = view_of(encode_frame(source, source.dtype, source.shape, thorough, None, 1), "the frame")
+    frames = FrameSet.of(encode_frame(source, source.dtype, source.shape, level, None, 1), "the frame")
     address = gpu.scratch(x.nbytes)
-    on_cpu = decode_parts(gpu, [Part.whole(Frame(data, "the frame"), data, address)], 1)
+    on_cpu = decode_frames(gpu, frames, address, 1)
     return not on_cpu and gpu.download(address, x.nbytes).tobytes() == x.tobytes()

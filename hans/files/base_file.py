@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.errors import MismatchError
 from hans.core.pending_file import is_path
 from hans.core.pool import run_tasks
@@ -49,7 +49,7 @@ class BaseFile(Source):
                 reads = reads[self._reads_checked :][:: -1 if self._is_recent else -_SAMPLE]
             reads = sorted(set(reads))  # going back in a gzip file starts it over
 
-            def compare(task: int, _seat: int) -> None:
+            def compare(task: int, _worker: int) -> None:
                 offset, size, expected = reads[task]
                 buffer = new_buffer(size)
                 if source.read_into(offset, buffer) < size or checksum(buffer) != expected:

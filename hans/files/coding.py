@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hans.codec._frame_decoder import Frame
-from hans.codec._frame_encoder import encode_frame, frame_bound
+from hans.codec import FrameWriter, frame_bound
 from hans.core.view import view_of
 from hans.files import records
 from hans.files.container import new_buffer
@@ -38,36 +37,31 @@ def write_copy(piece: Piece, original: int, content: int, room: memoryview) -> E
 
 
 def write_frame(
-    piece: Piece, data: memoryview, room: memoryview, thorough: bool, earlier: memoryview | None = None
+    piece: Piece, data: memoryview, room: memoryview, level: str, earlier: memoryview | None = None
 ) -> Entry:
     note = piece.base_note
-    frame = view_of(room[records.HEADER.size + len(note) :], "record")
-    length = encode_frame(
-        view_of(data, "data"),
-        piece.dtype,
-        piece.shape,
-        thorough or piece.is_quantised,
-        None if earlier is None else view_of(earlier, "base"),
-        1,
-        into=frame,
-        always_try_zstd=piece.is_quantised,
+    writer, base = FrameWriter(), None if earlier is None else view_of(earlier, "base")
+    level = "small" if piece.is_quantised else level
+    writer.add(
+        view_of(data, "data"), piece.dtype, piece.shape, level, base, always_try_zstd=piece.is_quantised
     )
-    content = Frame(frame, "the new frame").checksum
+    writer.write_into(view_of(room[records.HEADER.size + len(note) :], "record"), 1)
+    ((_, length, content),) = writer.places()
     header = records.record_header(records.Kind.FRAME, note, length, piece.offset, piece.size, content)
     room[: len(header)] = header
     return Entry(piece.size, len(header) + length, content)
 
 
-def write_unparsed(piece: Piece, data: memoryview, room: memoryview, thorough: bool) -> Sequence[Entry]:
+def write_unparsed(piece: Piece, data: memoryview, room: memoryview, level: str) -> Sequence[Entry]:
     """Floats must do better than plain bytes, which are tried unless samples rule them out."""
-    parts = floats.split(data, with_rows=thorough)
-    entries = _write_parts(piece.offset, parts, data, room, thorough)
+    parts = floats.split(data, with_rows=level == "small")
+    entries = _write_parts(piece.offset, parts, data, room, level)
     if not entries:
-        return (write_frame(piece, data, room, thorough),)
+        return (write_frame(piece, data, room, level),)
     spare = new_buffer(len(room))
-    if _are_clearly_better(parts, entries, data, spare, thorough):
+    if _are_clearly_better(parts, entries, data, spare, level):
         return entries
-    plain = write_frame(piece, data, spare, thorough)
+    plain = write_frame(piece, data, spare, level)
     if sum(entry.length + _INDEX_ENTRY for entry in entries) < plain.length:
         return entries
     room[: plain.length] = spare[: plain.length]
@@ -75,7 +69,7 @@ def write_unparsed(piece: Piece, data: memoryview, room: memoryview, thorough: b
 
 
 def _write_parts(
-    offset: int, parts: list[floats.Part], data: memoryview, room: memoryview, thorough: bool
+    offset: int, parts: list[floats.Part], data: memoryview, room: memoryview, level: str
 ) -> list[Entry]:
     """Gives up, with no entries, once they would take more room than plain bytes can."""
     entries: list[Entry] = []
@@ -83,23 +77,23 @@ def _write_parts(
         piece = Piece(offset + part.start, part.end - part.start, part.dtype, part.shape)
         if room_for(piece) > len(room):
             return []
-        entries.append(write_frame(piece, data[part.start : part.end], room, thorough))
+        entries.append(write_frame(piece, data[part.start : part.end], room, level))
         room = room[entries[-1].length :]
     return entries
 
 
 def _are_clearly_better(
-    parts: list[floats.Part], entries: list[Entry], data: memoryview, spare: memoryview, thorough: bool
+    parts: list[floats.Part], entries: list[Entry], data: memoryview, spare: memoryview, level: str
 ) -> bool:
     """Nearly all must be long runs of weights, and the longest must beat its middle as plain bytes."""
     long = [part for part in parts if part.is_weights and part.end - part.start >= _SAMPLE]
     if 16 * sum(part.end - part.start for part in long) < 15 * len(data):
         return False
-    if thorough and any(_recurs(part, data) for part in long):
+    if level == "small" and any(_recurs(part, data) for part in long):
         return False
     part, entry = max(zip(parts, entries, strict=True), key=lambda pair: pair[1].size)
     sample = data[(part.start + part.end - _SAMPLE) // 2 :][:_SAMPLE]
-    plain = write_frame(Piece(0, _SAMPLE), sample, spare, thorough)
+    plain = write_frame(Piece(0, _SAMPLE), sample, spare, level)
     margin = (plain.size - plain.length) // 8 + plain.size // 100  # what shrinks may shrink more at length
     return entry.length * plain.size < (plain.length - margin) * entry.size
 

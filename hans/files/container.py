@@ -3,8 +3,7 @@
 from bisect import bisect_left, bisect_right
 from typing import Protocol
 
-from hans.codec._checksum import checksum
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame, FrameSet, checksum
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.memory import Scratch
 from hans.core.pool import run_tasks
@@ -84,7 +83,7 @@ class Records(Source):
             return end - offset
         pieces = self._pieces(offset, end)
 
-        def read_piece(task: int, _seat: int) -> None:
+        def read_piece(task: int, _worker: int) -> None:
             record = self._record(pieces[task], may_copy)
             start, stop = max(offset, record.offset), min(end, record.offset + record.size)
             part = buffer[start - offset : stop - offset]
@@ -160,26 +159,20 @@ class Records(Source):
         return self._open_frame(record, record.payload_size)
 
     def _read_frame(self, record: Record, start: int, part: memoryview) -> None:
-        frame = self._open_frame(record)
-        first, last = start // frame.segment_size, -(-(start + len(part)) // frame.segment_size)
-        payload = new_buffer(frame.start_of(last) - frame.start_of(first))
-        self.file.fill(record.payload_start + frame.start_of(first), payload)
-        begin = first * frame.segment_size
-        size = min(last * frame.segment_size, record.size) - begin
-        whole = part if size == len(part) else new_buffer(size)
-        base = base_part(self.file, record, self._base, begin, size)
-        frame.decode(
-            view_of(payload, "payload"),
-            frame.start_of(first),
-            first,
-            view_of(whole, "out"),
-            base,
-            self._threads,
-        )
-        if whole is not part:
-            part[:] = whole[start - begin :][: len(part)]
-            if last == first + 1:
-                self._last_segment = record.offset + begin, whole
+        def fetch(offset: int, size: int) -> memoryview:
+            self.file.fill(record.payload_start + offset, payload := new_buffer(size))
+            return payload
+
+        frames = FrameSet()
+        frames.add_part(self._open_frame(record), start, start + len(part), fetch)
+        size = frames.stop - frames.start
+        base = base_part(self.file, record, self._base, frames.start, size)
+        if frames.count > 1 or size == len(part):
+            frames.read_into(start, view_of(part, "out"), base, self._threads)
+            return
+        frames.read_into(frames.start, view_of(whole := new_buffer(size), "out"), base, 1)
+        part[:] = whole[start - frames.start :][: len(part)]
+        self._last_segment = record.offset + frames.start, whole
 
 
 class Container(Records):

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hans.codec._header import KINDS
+from hans.codec import KINDS
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_path
 from hans.files import records

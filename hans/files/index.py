@@ -8,7 +8,7 @@ from typing import Any
 
 import zstandard
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core import dtypes
 from hans.core.errors import CorruptDataError, HansError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_INDEX

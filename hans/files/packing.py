@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.pool import run_tasks
 from hans.files import coding, formats, records
 from hans.files.base import Base
@@ -31,7 +31,7 @@ class _Job:
 def pack(
     source: Source,
     write: Write,
-    thorough: bool,
+    level: str,
     base: Base | None,
     place: str,
     options: Options,
@@ -58,7 +58,7 @@ def pack(
     repeated: dict[int, int] = {}
     with Batches(write, options.threads) as batches:
         while jobs := _next_batch(source, pieces, batches):
-            run_tasks(partial(_encode, source, jobs, thorough, base), len(jobs), options.threads)
+            run_tasks(partial(_encode, source, jobs, level, base), len(jobs), options.threads)
             size = sum(job.piece.size for job in jobs)
             witness.compare(jobs[0].piece.offset, batches.input[:size])
             if plan.has_copies:
@@ -97,9 +97,7 @@ def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> li
     return jobs
 
 
-def _encode(
-    source: Source, jobs: list[_Job], thorough: bool, base: Base | None, task: int, _seat: int
-) -> None:
+def _encode(source: Source, jobs: list[_Job], level: str, base: Base | None, task: int, _worker: int) -> None:
     job = jobs[task]
     piece, data, earlier = job.piece, job.data, None
     if source.size is not None and source.read_into(piece.offset, data) < piece.size:
@@ -107,7 +105,7 @@ def _encode(
     if piece.is_repeated or piece.copy_of is not None:
         job.checksum = checksum(data)
     if piece.is_unparsed:
-        job.entries = coding.write_unparsed(piece, data, job.records, thorough)
+        job.entries = coding.write_unparsed(piece, data, job.records, level)
         job.records = job.records[: sum(entry.length for entry in job.entries)]
         return
     if piece.copy_of is not None:
@@ -116,7 +114,7 @@ def _encode(
         if base and piece.base_key is not None:
             earlier = new_buffer(piece.size)
             base.read_into(piece.base_key, piece.base_offset, earlier)
-        entry = coding.write_frame(piece, data, job.records, thorough, earlier)
+        entry = coding.write_frame(piece, data, job.records, level, earlier)
     job.entries, job.records = (entry,), job.records[: entry.length]
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.dtypes import UINT8, DType
 from hans.files.base import Base
 from hans.files.contents import Contents, Tensor

@@ -47,7 +47,7 @@ def original_of(
     beside = Path(dst).resolve().parent if is_stored else None
     with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".rebase.", beside) as room:
         original = Path(room, "original")
-        convert(Action.DECOMPRESS, src, original, Settings(True, old_base, False, None, options))
+        convert(Action.DECOMPRESS, src, original, Settings("small", old_base, False, None, options))
         yield original
 
 

@@ -9,9 +9,7 @@ import enum
 import struct
 from dataclasses import dataclass
 
-from hans.codec._checksum import checksum
-from hans.codec._frame_encoder import frame_bound
-from hans.codec._header import CONTAINER_MAGIC, KINDS
+from hans.codec import CONTAINER_MAGIC, KINDS, checksum, frame_bound
 from hans.core.errors import CorruptDataError, UnsupportedFormatError
 from hans.core.limits import MAX_INDEX
 from hans.files.sources import Source

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec.round_trip import is_thorough
+from hans.codec import check_level
 from hans.core.dtypes import little_endian
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER, MAX_TENSORS
@@ -51,7 +51,7 @@ def save_file(
 
     As in the safetensors library, an existing file is replaced; here, only once the new one is complete.
     """
-    thorough = is_thorough(level)
+    level = check_level(level)
     if not isinstance(tensors, Mapping):
         raise ParameterError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
     if len(tensors) > MAX_TENSORS:
@@ -67,7 +67,7 @@ def save_file(
     with open_base(base, threads) as opened:
         check_safe(None, path, opened, is_compressing=True)
         with open_output(path, overwrite=True) as output:
-            pack(source, output.write, thorough, opened, "", Options(threads), contents)
+            pack(source, output.write, level, opened, "", Options(threads), contents)
 
 
 def _checked_view(name: str, tensor: Any) -> TensorView:

@@ -27,7 +27,7 @@ class Action(enum.Enum):
 class Settings:
     """What all the files of one call share, and their totals so far."""
 
-    thorough: bool = True
+    level: str = "small"
     base: Base | None = None
     overwrite: bool = False
     max_output_size: int | None = None
@@ -84,7 +84,7 @@ class Transfer:
 
     def _convert(self, source: Source, output: Output, settings: Settings) -> None:
         if self.action is Action.COMPRESS:
-            pack(source, output.write, settings.thorough, settings.base, self.place, settings.options)
+            pack(source, output.write, settings.level, settings.base, self.place, settings.options)
         elif self.action is Action.DECOMPRESS:
             unpack(
                 source,

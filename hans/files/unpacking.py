@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from hans.codec._checksum import checksum
+from hans.codec import FrameSet, checksum
 from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.pool import run_tasks
 from hans.core.view import view_of
@@ -121,7 +121,7 @@ def _next_batch(
 
 
 def _decode(
-    source: Source, jobs: list[_Job], base: Base | None, written: Source | None, task: int, _seat: int
+    source: Source, jobs: list[_Job], base: Base | None, written: Source | None, task: int, _worker: int
 ) -> None:
     record, payload, data = jobs[task].record, jobs[task].payload, jobs[task].data
     if record.kind == Kind.COPY:
@@ -136,6 +136,6 @@ def _decode(
     if source.size is not None:
         source.fill(record.payload_start, payload)
     earlier = base_part(source, record, base, 0, record.size)
-    open_frame(source, record, payload).decode(
-        view_of(payload, "payload"), 0, 0, view_of(data, "out"), earlier, 1
-    )
+    frames = FrameSet()
+    frames.add_part(open_frame(source, record, payload), 0, record.size, lambda offset, _: payload[offset:])
+    frames.read_into(0, view_of(data, "out"), earlier, 1)

@@ -1,6 +1,6 @@
 """compress_file and decompress_file."""
 
-from hans.codec.round_trip import is_thorough
+from hans.codec import check_level
 from hans.core.results import check_output_size
 from hans.files.base import open_base
 from hans.files.batches import Options
@@ -28,13 +28,13 @@ def compress_file(
 
     With `old_base`, `src` is a delta against that, and `dst` restores to the same original without it.
     """
-    thorough, options = is_thorough(level), Options(threads)
+    level, options = check_level(level), Options(threads)
     with (
         open_base(base, threads) as opened,
         open_base(old_base, threads) as old,
         original_of(src, dst, opened, old, overwrite, options) as source,
     ):
-        convert(Action.COMPRESS, source, dst, Settings(thorough, opened, overwrite, None, options))
+        convert(Action.COMPRESS, source, dst, Settings(level, opened, overwrite, None, options))
 
 
 def decompress_file(
@@ -50,5 +50,8 @@ def decompress_file(
     check_output_size(0, max_output_size)
     with open_base(base, threads) as opened:
         convert(
-            Action.DECOMPRESS, src, dst, Settings(True, opened, overwrite, max_output_size, Options(threads))
+            Action.DECOMPRESS,
+            src,
+            dst,
+            Settings("small", opened, overwrite, max_output_size, Options(threads)),
         )

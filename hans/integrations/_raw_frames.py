@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec._frame_decoder import Frame
+from hans.codec import FrameSet
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.results import check_disjoint, check_output_size
 from hans.core.view import view_of, writable_view_of
@@ -32,9 +32,8 @@ def decode_raw(
     size_in_metadata: int | None = None,
 ) -> np.ndarray[Any, Any]:
     """`chunk` and `out` are contiguous."""
-    source = view_of(chunk, "the chunk")
-    frame = Frame(source, "the chunk")
-    frame.check_length(source.nbytes)
+    source, frames = view_of(chunk, "the chunk"), FrameSet()
+    frame = frames.add(source, "the chunk")
     check_output_size(frame.nbytes, max_output_size)
     _check_limit(frame.nbytes, size_in_metadata, "the array's metadata")
     _check_limit(frame.nbytes, _zarr_limit(), f"zarr's setting {ZARR_LIMIT}")
@@ -44,7 +43,7 @@ def decode_raw(
     if target.nbytes != frame.nbytes:
         raise ParameterError(f"out has {target.nbytes} bytes, and the chunk holds {frame.nbytes}")
     check_disjoint({"out": target}, {"the chunk": source})
-    frame.decode(source, 0, 0, target, None, CHUNK_THREADS)
+    frames.read_into(0, target, None, CHUNK_THREADS)
     return out
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from numcodecs.abc import Codec
 from numcodecs.compat import ensure_contiguous_ndarray, ensure_ndarray
 
-from hans.codec.round_trip import compress, is_thorough
+from hans.api.round_trip import compress
+from hans.codec import check_level
 from hans.core.dtypes import UNCODED, from_label
 from hans.core.errors import ParameterError
 from hans.core.results import check_output_size
@@ -24,7 +25,7 @@ class Hans(Codec):  # type: ignore[misc]
     codec_id = "hans"
 
     def __init__(self, *, level: str = "fast", dtype: Any = None, max_output_size: int | None = None) -> None:
-        is_thorough(level)
+        check_level(level)
         check_output_size(0, max_output_size)
         self.level = level
         self.dtype = None if dtype is None else _storable_name(dtype)

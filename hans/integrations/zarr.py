@@ -10,7 +10,8 @@ from zarr.abc.codec import BytesBytesCodec
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer
 
-from hans.codec.round_trip import compress, is_thorough
+from hans.api.round_trip import compress
+from hans.codec import check_level
 from hans.core.errors import ParameterError
 from hans.core.results import check_output_size
 from hans.integrations._raw_frames import CHUNK_THREADS, decode_raw, known_options
@@ -33,7 +34,7 @@ class HansCodec(BytesBytesCodec):
     max_output_size: int | None = None
 
     def __post_init__(self) -> None:
-        is_thorough(self.level)
+        check_level(self.level)
         check_output_size(0, self.max_output_size)
 
     @classmethod

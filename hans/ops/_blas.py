@@ -36,8 +36,8 @@ def _libraries() -> tuple[Any, bool]:
 def run_blas_tasks(function: Callable[[int], None], count: int, threads: int | None) -> None:
     libraries, limits_each_thread = _libraries()
 
-    def run(index: int, seat: int) -> None:
-        limit = libraries.limit(limits=1) if seat and limits_each_thread else nullcontext()
+    def run(index: int, worker: int) -> None:
+        limit = libraries.limit(limits=1) if worker and limits_each_thread else nullcontext()
         with limit, np.errstate(all="ignore"):  # infinities and NaN are results, as in the other kernels
             function(index)
 

@@ -5,14 +5,16 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
+Bytes = NDArray[np.uint8]
+
 _ALIGNMENT = 64
 _LARGEST_KEPT = 16 << 20
 _kept = threading.local()
 
 
-def thread_buffer(purpose: str, size: int) -> NDArray[np.uint8]:
+def thread_buffer(purpose: str, size: int) -> Bytes:
     """`size` aligned bytes, valid until this thread next asks for the same `purpose`."""
-    buffer: NDArray[np.uint8] | None = getattr(_kept, purpose, None)
+    buffer: Bytes | None = getattr(_kept, purpose, None)
     if buffer is None or buffer.size < size:
         buffer = np.empty(size + _ALIGNMENT, np.uint8)
         buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hans.codec.compressed_tensor import CompressedTensor, Window
+from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.pool import thread_count
 from hans.core.view import TensorView
 from hans.ops import _dot_products, _elementwise
 from hans.ops._arguments import as_float32, part
 from hans.ops._blas import run_blas_tasks
-from hans.ops._buffers import thread_buffer, thread_tile
+from hans.ops._buffers import thread_tile
+from hans.ops._window import Window
 
 Matrix = NDArray[np.float32]
 Weight = TensorView | CompressedTensor
@@ -65,7 +66,7 @@ def _row_reader(weight: Weight, most_rows: int, threads: int | None) -> Callable
         return lambda first, count: array[first:]
     dtype, length = weight.dtype, weight.shape[1]
     size = length * dtype.itemsize
-    window = Window(weight, thread_buffer("window", Window.buffer_size(weight, most_rows * size)), threads)
+    window = Window(weight._frames, most_rows * size, threads)
 
     def read(first: int, count: int) -> NDArray[Any]:
         data = window.read(first * size, (first + count) * size)
@@ -83,8 +84,8 @@ def _band_count(weight: Weight, pieces: int, threads: int | None) -> int:
     """A band of rows is read in order by one thread. Only compressed weights need long ones."""
     if not isinstance(weight, CompressedTensor):
         return pieces
-    seats = thread_count(threads, min(pieces, weight.nbytes // _BAND_BYTES))
-    return min(pieces, seats * max(1, weight.nbytes // (seats * _LONG_BAND_BYTES)))
+    workers = thread_count(threads, min(pieces, weight.nbytes // _BAND_BYTES))
+    return min(pieces, workers * max(1, weight.nbytes // (workers * _LONG_BAND_BYTES)))
 
 
 def _by_tiles(x: Matrix, weight: Weight, out: Matrix, threads: int | None) -> None:

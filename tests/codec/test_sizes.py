@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 import hans
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame
 from hans.core.view import view_of
 from tests.codec.samples import bell, biased, chance, samples, scaled
 from tests.helpers import BF16, LEVELS, entropy_bytes, noise, round_trip, weights

@@ -11,18 +11,18 @@ from tests.helpers import run_python
 def test_tasks_run_once_each_on_several_threads():
     together, seen = threading.Barrier(3, timeout=30), []
 
-    def task(index, seat):
+    def task(index, worker):
         if index < 3:
             together.wait()
-        seen.append((index, seat))
+        seen.append((index, worker))
 
     run_tasks(task, 200, threads=3)
     assert sorted(index for index, _ in seen) == list(range(200))
-    assert {seat for _, seat in seen} == {0, 1, 2}
+    assert {worker for _, worker in seen} == {0, 1, 2}
 
 
 def test_first_error_is_raised_and_nested_jobs_run():
-    def task(index, _seat):
+    def task(index, _worker):
         run_tasks(lambda inner, _: 1 / (index < 5 or inner), 2, threads=2)
 
     with pytest.raises(ZeroDivisionError):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import hans
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame, FrameSet
 from hans.core.view import view_of
 from hans.cuda import frames
 from hans.cuda.opening import open_gpu
@@ -25,7 +25,7 @@ def segments_on_cpu(blob, expected):
     data = view_of(blob, "blob")
     with open_gpu("cuda", "pt") as gpu:
         address = gpu.scratch(len(expected))
-        count = frames.decode_parts(gpu, [frames.Part.whole(Frame(data, "it"), data, address)], None)
+        count = frames.decode_frames(gpu, FrameSet.of(data, "it"), address, None)
         assert gpu.download(address, len(expected)).tobytes() == expected
     return count
 

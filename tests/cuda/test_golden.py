@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hans
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame
 from hans.core.dtypes import UINT8
 from hans.core.view import view_of
 from hans.cuda.frames import decode_frame

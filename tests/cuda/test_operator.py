@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import hans
-from hans.codec._slots import segment_values
+from hans.codec.hans_encode import segment_values
 from tests.codec.samples import bell, with_outliers
 from tests.cuda.arrays import CuPyArrays, pinned
 from tests.cuda.weights import real_weights

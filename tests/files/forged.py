@@ -6,8 +6,7 @@ import json
 import zstandard
 
 import hans
-from hans.codec._checksum import checksum
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame, checksum
 from hans.core.view import view_of
 from hans.files import records
 

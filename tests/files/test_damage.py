@@ -11,7 +11,7 @@ import pytest
 import hans
 from fuzz.shortcuts import Inline
 from hans.cli.main import main
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.files import records
 from hans.files.base import Base
 from tests.damage import bit_flips, flipped, truncations

@@ -29,7 +29,7 @@ def without_waiting_for_the_disk(monkeypatch):
 
 
 def settings(overwrite):
-    return Settings(thorough=False, overwrite=overwrite, options=Options(1))
+    return Settings(level=False, overwrite=overwrite, options=Options(1))
 
 
 class Scene:

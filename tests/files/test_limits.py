@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hans
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.files import base, container, index, records, saving
 from hans.files._meters import JsonMeter, PickleMeter
 from tests.files import forged, hostile

@@ -126,7 +126,7 @@ def test_compressed_tensor_comes_straight_from_the_file():
         kept = {name: file.get_compressed(name) for name in tensors}
     for name, expected in tensors.items():
         assert_same(kept[name].decompress(), expected)
-    assert all(payload.owner in container for payload in kept["w"]._payloads)
+    assert all(payload.owner in container for payload in kept["w"]._frames.stored)
     linear = hans.ops.Operation(hans.ops.LinearParam(has_bias=False))
     assert_same(linear.forward([x, kept["w"]])[0], linear.forward([x, tensors["w"]])[0])
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import hans
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.integrations.numcodecs import Hans
 from hans.integrations.torch.checkpoint import CheckpointReader, index, values, writer
 from hans.integrations.torch.checkpoint.folder import Folder

@@ -29,11 +29,11 @@ fi
 rm -rf "$work/site/hans"
 find hans -name '*.py' -print0 | xargs -0 cp --parents -t "$work/site"
 "$python" setup.py --version >/dev/null # generates the C
-cc="$machine-linux-gnu-gcc -shared -fPIC -fwrapv -fno-strict-aliasing -w -I$root/usr/include/$version -idirafter $root/usr/include -Ihans/codec/simd -Iops/simd"
+cc="$machine-linux-gnu-gcc -shared -fPIC -fwrapv -fno-strict-aliasing -w -I$root/usr/include/$version -idirafter $root/usr/include -Ihans/codec/common -Iops/simd"
 find ops hans/core hans/codec hans/files -name '*.pyx' | while read -r source; do
     module=${source%.pyx}
     case $module in
-        hans/codec/_simd) extra="-O3 hans/codec/simd/*.c" ;;
+        hans/codec/simd/_dispatch) extra="-O3 hans/codec/simd/*.c" ;;
         ops/_loops) extra="-O3 ops/simd/*.c" ;;
         ops/*) extra=-O0 ;;
         *) extra=-O1 ;;

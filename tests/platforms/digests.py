@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 import hans
-from hans.codec import _simd
+from hans.codec import simd as instruction_sets
 from tests.codec.samples import samples
 from tests.helpers import LEVELS, assert_same, round_trip
 
@@ -22,6 +22,6 @@ def digests():
 
 
 if __name__ == "__main__":
-    assert _simd.current() != "portable", "the vector path is not in use"
+    assert instruction_sets.current() != "portable", "the vector path is not in use"
     for label, data in digests():
         print(hashlib.sha256(data).hexdigest()[:16], label)

@@ -187,12 +187,13 @@ KERNEL size_t copy_past_cache(uint8_t *to, const uint8_t *from, size_t size) {
 
 #include "loops.h"
 
-const Kernels *hans_avx2_kernels(void) {
+int hans_install_avx2(Kernels *kernels) {
     /* The builtin also checks that the operating system saves the wide registers. */
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) return NULL;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) return 0;
     build_shuffles();
-    return shared_kernels("avx2");
+    install_shared(kernels);
+    return 1;
 }
 #else
-const Kernels *hans_avx2_kernels(void) { return NULL; }
+int hans_install_avx2(Kernels *kernels) { return 0; }
 #endif

@@ -5,8 +5,8 @@
 #include "encode_loops.h"
 #include "decode_loops.h"
 
-static const Kernels *shared_kernels(const char *name) {
-    static Kernels kernels = {
+static void install_shared(Kernels *kernels) {
+    *kernels = (Kernels){
         .crc32c = crc32c,
         .split_planes = split_planes,
         .split_and_sum = split_and_sum,
@@ -32,9 +32,7 @@ static const Kernels *shared_kernels(const char *name) {
         .compact = compact,
         .expand = expand,
     };
-    kernels.name = name;
     build_item_shuffles();
     build_triple_shuffles();
     build_crc_shift();
-    return &kernels;
 }

@@ -162,13 +162,14 @@ KERNEL size_t copy_past_cache(uint8_t *to, const uint8_t *from, size_t size) { r
 
 #include "loops.h"
 
-const Kernels *hans_neon_kernels(void) {
+int hans_install_neon(Kernels *kernels) {
 #if defined(__linux__)
-    if (!(getauxval(AT_HWCAP) & HWCAP_CRC32)) return NULL;
+    if (!(getauxval(AT_HWCAP) & HWCAP_CRC32)) return 0;
 #endif
     build_shuffles();
-    return shared_kernels("neon");
+    install_shared(kernels);
+    return 1;
 }
 #else
-const Kernels *hans_neon_kernels(void) { return NULL; }
+int hans_install_neon(Kernels *kernels) { return 0; }
 #endif

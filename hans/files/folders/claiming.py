@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.errors import HansError
 from hans.core.pending_file import PARTIAL_SUFFIX, sync_folder
 from hans.files.folders.names import UNFINISHED, find_entry

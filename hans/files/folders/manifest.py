@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.cached import cached_property
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.files.folders.names import MANIFEST, find_entry, folded

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.errors import CorruptDataError, HansError
 from hans.files import records
 from hans.files.folders.manifest import Kind, Manifest, Member, read_manifest

@@ -6,10 +6,15 @@ from typing import Any, TypeVar
 
 import torch
 
-from hans.codec._frame_decoder import Frame
-from hans.codec._frame_encoder import encode_frame, frame_bound
-from hans.codec._operator_header import MAX_HEADER, Header
-from hans.codec.operator_calls import encode_bound, prepare_decode, prepare_encode, view_buffers
+from hans.codec import FrameSet, FrameWriter
+from hans.codec.hans_encode import (
+    MAX_HEADER,
+    Header,
+    encode_bound,
+    prepare_decode,
+    prepare_encode,
+    view_buffers,
+)
 from hans.core.cpus import available_cpus
 from hans.core.torch_tensors import torch_dtype
 from hans.core.view import view_of
@@ -40,11 +45,10 @@ class Coder:
         )
 
     def encode_frame(self, flat: torch.Tensor) -> Parts:
-        source = view_of(flat, "the storage")
-        room = self.buffers.borrow(frame_bound(flat.nbytes) + MAX_HEADER)
-        encode = partial(
-            encode_frame, source, source.dtype, source.shape, False, None, into=view_of(room, "room")
-        )
+        source, writer = view_of(flat, "the storage"), FrameWriter()
+        writer.add(source, source.dtype, source.shape, "fast")
+        room = self.buffers.borrow(writer.bound)
+        encode = partial(writer.write_into, view_of(room, "room"))
         return {"frame": room[: self._run(encode, flat.nbytes)]}
 
     def encode_operator(self, flat: torch.Tensor, pdf: Any, recount: bool) -> Parts:
@@ -64,9 +68,8 @@ class Coder:
         room = self.buffers.borrow(nbytes)
         flat = torch.from_numpy(room)
         if "frame" in parts:
-            source, target = view_of(parts["frame"], "the frame"), view_of(room, "room")
-            frame = Frame(source, "the frame")
-            self._run(partial(frame.decode, source, 0, 0, target, None), nbytes)
+            frames = FrameSet.of(parts["frame"], "the frame")
+            self._run(partial(frames.read_into, 0, view_of(room, "room"), None), nbytes)
         else:
             buffers = view_buffers(**parts)
             out = flat.view(torch_dtype(Header(buffers["fixed"].read(0, MAX_HEADER)).dtype))

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from hans.codec._slots import ELEMENT_MULTIPLE, MIN_ELEMENTS
-from hans.codec.encode_decode import decode, encode
+from hans.api.encode_decode import decode, encode
+from hans.codec.hans_encode import ELEMENT_MULTIPLE, MIN_ELEMENTS
 from hans.cuda.outputs import Allocator
 from hans.integrations.torch.activations.offload_file import OffloadFile
 from hans.integrations.torch.activations.sites import OPERATOR_DTYPES, Site

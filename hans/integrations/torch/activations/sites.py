@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from hans.codec._slots import ELEMENT_MULTIPLE, MIN_ELEMENTS
+from hans.codec.hans_encode import ELEMENT_MULTIPLE, MIN_ELEMENTS
 from hans.integrations.torch.activations.coder import Coder, Parts, size_of
 
 OPERATOR_DTYPES = (torch.float16, torch.bfloat16, torch.float32)

@@ -17,8 +17,8 @@ from torch.distributed.checkpoint.metadata import (
     TensorStorageMetadata,
 )
 
-from hans.codec._checksum import checksum
-from hans.codec.round_trip import compress
+from hans.api.round_trip import compress
+from hans.codec import checksum
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_CHAIN, MAX_CHECKPOINT_INDEX, MAX_RANK
 from hans.core.results import check_index_size

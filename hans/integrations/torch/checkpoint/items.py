@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch.distributed.checkpoint.planner import SavePlanner, WriteItem
 
-from hans.codec.round_trip import compress
+from hans.api.round_trip import compress
 from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.view import view_of
 from hans.integrations.torch.checkpoint import forecast

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hans.codec._frame_decoder import Frame
-from hans.codec.round_trip import decompress
+from hans.api.round_trip import decompress
+from hans.codec import FrameSet
 from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnsupportedFormatError
 from hans.core.view import view_of
 from hans.files.contents import PastLimit
@@ -42,15 +42,14 @@ def parse_json(text: bytes) -> Any:
 
 def parse_json_frame(blob: bytes, check_size: Callable[[int], None]) -> Any:
     """A first pass keeps nothing, so that the text is known to be sound before it is allocated."""
-    payload = view_of(blob, "its frame")
-    frame = Frame(payload, "its frame")
-    frame.check_length(len(blob))
+    frames = FrameSet()
+    frame = frames.add(blob, "its frame")
     check_size(frame.nbytes)
 
     def segments() -> Iterator[bytes]:
-        for number in range(frame.count):
-            segment = bytearray(min(frame.segment_size, frame.nbytes - number * frame.segment_size))
-            frame.decode(payload, 0, number, view_of(segment, "a segment"), None, 1)
+        for start in range(0, frame.nbytes, frame.segment_size):
+            segment = bytearray(min(frame.segment_size, frame.nbytes - start))
+            frames.read_into(start, view_of(segment, "a segment"), None, 1)
             yield bytes(segment)
 
     check_nesting(segments())

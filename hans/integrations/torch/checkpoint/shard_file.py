@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from secrets import token_hex
 from typing import BinaryIO
 
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame
 from hans.core.stream import Stream
 from hans.core.view import view_of
 from hans.integrations.torch.checkpoint.folder import Folder

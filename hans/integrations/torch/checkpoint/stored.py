@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hans.codec._frame_decoder import Frame
+from hans.codec import Frame, FrameSet
 from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.view import view_of, writable_view_of
 from hans.integrations.torch.checkpoint.folder import Folder
@@ -106,17 +106,14 @@ class StoredItem:
         frame, stop = self.frame, start + out.size
         if stop > frame.nbytes:
             raise MismatchError(f"{self.what} has {frame.nbytes} bytes, and {stop} are needed")
-        step, end = max(WINDOW // frame.segment_size, 1), -(-stop // frame.segment_size)
-        for first in range(start // frame.segment_size, end, step):
-            last = min(first + step, end)
-            low, high = first * frame.segment_size, min(last * frame.segment_size, frame.nbytes)
-            if start <= low and high <= stop:
-                self._decode(first, last, out[low - start : high - start], threads)
-            else:
-                window = np.empty(high - low, np.uint8)
-                self._decode(first, last, window, threads)
-                wanted = window[max(start - low, 0) : stop - low]
-                out[max(low - start, 0) :][: wanted.size] = wanted
+        step = max(WINDOW // frame.segment_size, 1) * frame.segment_size
+        for window in range(start - start % frame.segment_size, stop, step) if out.size else ():
+            low, high, frames, base = max(window, start), min(window + step, stop), FrameSet(), None
+            frames.add_part(frame, low, high, self._fetch)
+            if frame.has_base:
+                earlier = self._opened_base().read(frames.start, frames.stop - frames.start, threads)
+                base = view_of(earlier, "the base")
+            frames.read_into(low, writable_view_of(out[low - start : high - start], "out"), base, threads)
 
     def chain(self) -> Iterator["StoredItem"]:
         """This item, and every one that it is a delta from."""
@@ -133,16 +130,6 @@ class StoredItem:
             raise CorruptDataError(f"{self.what} is a delta, and the index names no base for it")
         self._base = self._base or StoredItem(self.checkpoint.base, self.place.base_key, self._source)
         return self._base
-
-    def _decode(self, first: int, last: int, out: Bytes, threads: int | None) -> None:
-        frame, base = self.frame, None
-        if frame.has_base:
-            base = view_of(
-                self._opened_base().read(first * frame.segment_size, out.size, threads), "the base"
-            )
-        start = frame.start_of(first)
-        payload = view_of(self._fetch(start, frame.start_of(last) - start), "the segments")
-        frame.decode(payload, start, first, writable_view_of(out, "out"), base, threads)
 
     def _fetch(self, start: int, size: int) -> bytes | Bytes:
         return self._source(self.checkpoint, self.place.file, self.place.start + start, size)

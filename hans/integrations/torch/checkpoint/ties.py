@@ -6,7 +6,7 @@ import torch
 from torch.distributed.checkpoint.planner import SavePlanner, WriteItem, WriteItemType
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from hans.codec._checksum import checksum
+from hans.codec import checksum
 from hans.core.errors import MismatchError
 from hans.integrations.torch.checkpoint.index import Key, Place
 from hans.integrations.torch.checkpoint.reports import Written

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hans.codec._frame_decoder import Frame
-from hans.codec.round_trip import compress, decompress
+from hans.api.round_trip import compress, decompress
+from hans.codec import Frame
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_NESTING
 from hans.core.results import check_output_size

@@ -10,7 +10,7 @@ from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteIte
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 from torch.futures import Future
 
-from hans.codec.round_trip import is_thorough
+from hans.codec import check_level
 from hans.core.errors import HansError, MismatchError, ParameterError
 from hans.core.limits import MAX_CHAIN
 from hans.core.pool import thread_count
@@ -43,7 +43,7 @@ class CheckpointWriter(StorageWriter):
         threads: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        is_thorough(level)
+        check_level(level)
         thread_count(threads, 1)
         if not isinstance(max_chain, int) or max_chain < 0:
             raise ParameterError(f"max_chain must be a number of checkpoints, not {max_chain!r}")

@@ -1,0 +1,109 @@
+"""compress and decompress: one tensor to one self-describing frame, and back."""
+
+from typing import Any
+
+from hans.codec import Frame, FrameSet, encode_frame
+from hans.core.devices import common_device, framework_of, result_device
+from hans.core.dtypes import UINT8, from_label
+from hans.core.errors import MismatchError, ParameterError
+from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
+from hans.core.view import TensorView, view_of, writable_view_of
+
+
+def compress(
+    x: Any, *, level: str = "fast", dtype: Any = None, base: Any = None, threads: int | None = None
+) -> bytes:
+    """Compress an array, a tensor or raw bytes, losslessly.
+
+    `level` is "fast" or "small". `dtype` says what raw bytes (or a uint8 array) hold, so that they compress
+    as well as the typed array would. `base` is an earlier version of `x`, of the same size: the result is
+    then a delta, and `decompress` needs that base too. The result is the same at any thread count.
+    """
+    view = view_of(x, "x")
+    coded_as, shape = view.dtype, view.shape
+    if dtype is not None and (label := from_label(dtype)) != coded_as:
+        if coded_as is not UINT8:
+            raise ParameterError(f"dtype labels raw bytes, but x already has dtype {coded_as}, not {label}")
+        coded_as, shape = label, ()
+    base_view = None if base is None else view_of(base, "base")
+    if base_view is not None and (base_view.nbytes != view.nbytes or _types_differ(base_view, view)):
+        raise ParameterError(f"base is {_summary(base_view)}, and must match x, which is {_summary(view)}")
+    return encode_frame(view, coded_as, shape, level, base_view, threads)
+
+
+def decompress(
+    blob: Any,
+    *,
+    framework: str = "np",
+    device: Any = None,
+    out: Any = None,
+    base: Any = None,
+    threads: int | None = None,
+    max_output_size: int | None = None,
+) -> Any:
+    """Restore what `compress` was given, checking every segment against its checksum.
+
+    Tensors come back as NumPy arrays, or as torch tensors with `framework="pt"`; raw bytes come back as
+    `bytes`. `out` is filled and returned instead, if given; after an error its contents are undefined.
+
+    If `device` or `out` is a GPU's, the frame is decoded there, into a CuPy array or a torch tensor.
+    """
+    framework, place = check_framework(framework), result_device(device, out)
+    source = view_of(blob, "blob")
+    if not source.contiguous:
+        source = view_of(source.read(0, source.nbytes), "blob")
+    frames = FrameSet()
+    frame = frames.add(source, "the frame")
+    check_output_size(frame.nbytes, max_output_size)
+    if frame.has_base and base is None:
+        raise MismatchError("the frame was compressed against a base: pass it as base=")
+    if place not in (None, "cpu"):
+        return _decompress_on_gpu(frames, framework, str(place), out, base, threads)
+    base_view = None if base is None else view_of(base, "base")
+    if out is not None:
+        target = _check_out(writable_view_of(out, "out"), frame, source, base_view)
+    elif frame.is_bytes:
+        return frames.read_all(base_view, threads)
+    else:
+        out = empty(frame.shape, frame.dtype, framework)
+        target = view_of(out, "out")
+        if framework == "pt":
+            target.advise_huge_pages()
+    frames.read_into(0, target, base_view, threads)
+    return out
+
+
+def _decompress_on_gpu(
+    frames: FrameSet, framework: str, device: str, out: Any, base: Any, threads: int | None
+) -> Any:
+    from hans.cuda.frames import decode_into  # on demand, as raw bytes need no NumPy otherwise
+    from hans.cuda.opening import open_gpu
+
+    (frame,), (source,) = frames.frames, frames.stored
+    with open_gpu(
+        common_device({"base": base}, device), framework if out is None else framework_of(out)
+    ) as gpu:
+        out = gpu.empty(frame.shape, frame.dtype) if out is None else out
+        base_view = None if base is None else gpu.view(base, "base")
+        target = _check_out(gpu.writable_view(out, "out"), frame, source, base_view)
+        decode_into(gpu, frames, target, base_view, threads)
+    return out
+
+
+def _check_out(target: TensorView, frame: Frame, blob: TensorView, base: TensorView | None) -> TensorView:
+    if frame.is_bytes or target.framework == "bytes":
+        if target.nbytes != frame.nbytes:
+            raise ParameterError(f"out has {target.nbytes} bytes, and the frame holds {frame.nbytes}")
+    elif target.shape != frame.shape or target.dtype.numpy != frame.dtype.numpy:
+        raise ParameterError(f"out is {_summary(target)}, and the frame holds {frame.dtype} {frame.shape}")
+    check_disjoint({"out": target}, {"blob": blob, "base": base or blob})
+    note_write(target)
+    return target
+
+
+def _types_differ(a: TensorView, b: TensorView) -> bool:
+    return "bytes" not in (a.framework, b.framework) and a.dtype.numpy != b.dtype.numpy
+
+
+def _summary(view: TensorView) -> str:
+    return f"{view.nbytes} bytes" if view.framework == "bytes" else f"{view.dtype} {view.shape}"

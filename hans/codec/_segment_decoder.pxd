@@ -1,9 +1,0 @@
-from libc.stdint cimport uint8_t, uint32_t
-
-from hans.codec._buffers cimport Arena, Reader
-from hans.codec._segment cimport Status
-
-# The reader holds exactly one segment. `base` may be NULL.
-cdef Status decode_segment(
-    Reader* reader, Arena* arena, const uint8_t* base, uint8_t* data, size_t size, uint32_t expected
-) noexcept nogil

@@ -1,0 +1,1 @@
+"""What every stage uses: buffers, the arena, checksums, histograms, and the table of vector loops."""

@@ -1,0 +1,3 @@
+LEVELS: tuple[str, ...]
+
+def check_level(level: object) -> str: ...

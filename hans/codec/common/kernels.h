@@ -1,0 +1,105 @@
+/* The vector loops of one instruction set.
+ *
+ * A loop handles as much of its input as suits its vectors, and returns how much that was. Its
+ * caller, in Cython, does the rest with portable code, which defines the result. Some loops fuse
+ * several portable steps, and have no twin of the same name. Pointers need no alignment, except
+ * where a loop says so.
+ */
+#ifndef HANS_KERNELS_H
+#define HANS_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MAX_NARROW_LANES = 128, MAX_WIDE_LANES = 64, WIDE_BITS = 12, WIDE_FLOOR = 1 << 15 };
+
+/* One interleaved rANS stream. Encoders move the cursor down and may scribble 16 bytes below it. */
+typedef struct {
+    int narrow, lanes;
+    /* Byte `first + i` is symbol i. Symbol `count` is the escape, for which `escapes` has the byte. */
+    int first, count;
+    const uint8_t *escapes;
+    size_t escape_count, escapes_used;
+    uint8_t *cursor;
+    const uint8_t *readable_end;
+    /* Narrow: a state is high * 256 + low. */
+    uint8_t low[MAX_NARROW_LANES], high[MAX_NARROW_LANES];
+    uint8_t frequency[16], start[16];
+    uint8_t last_slot_before[32];
+    /* Wide: encoding maps context * 256 + byte to start << 16 | frequency; decoding maps
+     * context * 4096 + slot to byte << 24 | frequency << 12 | slot - start. */
+    uint32_t state[MAX_WIDE_LANES];
+    uint32_t *table;
+} Coder;
+
+/* Where words go: to planes, or with `is_top` to one run of whole remainders and a plane of top bytes.
+ * `crc` is continued over them. */
+typedef struct {
+    int width, rotation, is_top;
+    uint8_t *planes[8];
+    uint32_t crc;
+} Splitting;
+
+/* The lower bytes that decoded symbols are joined with: planes, or with `is_top` one run of whole
+ * remainders. `crc` is the checksum of the words before `unsummed`. */
+typedef struct {
+    int width, rotation, is_top;
+    const uint8_t *planes[8];
+    const uint8_t *unsummed;
+    uint32_t crc;
+} Joining;
+
+/* A float's top 16 bits become a symbol, level * 2 + sign, and `shift` raw bits. */
+typedef struct {
+    int shift, step, origin;
+} Scaling;
+
+/* Floats, less `drop` trailing zeros, counted in steps no finer than those at exponent `floor`. */
+typedef struct {
+    int width, mantissa_bits, drop, floor;
+} Binning;
+
+typedef struct {
+    size_t (*crc32c)(uint32_t *crc, const uint8_t *data, size_t size);
+    size_t (*split_planes)(const uint8_t *words, size_t n, int width, int rotation, uint8_t **planes);
+    size_t (*split_and_sum)(const uint8_t *words, size_t n, Splitting *splitting);
+    size_t (*join_planes)(const uint8_t **planes, size_t n, int width, int rotation, uint8_t *words);
+    size_t (*split_top)(const uint8_t *words, size_t n, int width, uint8_t *top, uint8_t *rest);
+    size_t (*join_top)(const uint8_t *top, const uint8_t *rest, size_t n, int width, uint8_t *words);
+    size_t (*pack_bits)(const uint8_t *bytes, size_t n, int shift, int bits, uint8_t *packed);
+    size_t (*unpack_bits)(const uint8_t *packed, size_t n, int shift, int bits, uint8_t constant,
+                          uint8_t *bytes);
+    size_t (*find_outside)(const uint8_t *bytes, size_t n, uint8_t first, uint8_t span,
+                           uint16_t *positions, size_t *found);
+    size_t (*count_window)(const uint8_t *bytes, size_t n, uint8_t first, uint32_t *counts);
+    size_t (*copy_past_cache)(uint8_t *to, const uint8_t *from, size_t size);
+    size_t (*encode_bytes)(Coder *coder, const uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*decode_bytes)(Coder *coder, uint8_t *bytes, const uint8_t *contexts, size_t n);
+    size_t (*decode_words)(Coder *coder, uint8_t *words, Joining *joining, size_t n);
+    size_t (*split_scaled)(const uint8_t *high, const uint8_t *low, const uint8_t *adjust, size_t n,
+                           const Scaling *scaling, uint8_t *symbols, uint8_t *rest);
+    size_t (*join_scaled)(const uint8_t *symbols, const uint8_t *rest, const uint8_t *adjust, size_t n,
+                          const Scaling *scaling, uint8_t *high, uint8_t *low);
+    size_t (*scaled_words)(const uint8_t *symbols, const uint8_t *adjust, size_t n, const Scaling *scaling,
+                           Joining *joining, uint8_t *words);
+    size_t (*tally_row)(const uint8_t *symbols, const uint8_t *column_levels, size_t n, uint8_t row_level,
+                        const uint8_t *weights, uint32_t *row_sum, uint16_t *column_sums,
+                        uint8_t *negatives);
+    size_t (*fingerprint)(const uint8_t *data, size_t chunks, size_t chunk_size, int stride, int gram,
+                          uint32_t *prints);
+    size_t (*split_delta)(const uint8_t *words, const uint8_t *base, size_t n, const Binning *binning,
+                          uint8_t *symbols, uint8_t *raw_bits);
+    size_t (*join_delta)(const uint8_t *symbols, const uint8_t *base, size_t n, const Binning *binning,
+                         uint32_t *words, uint8_t *raw_bits);
+    size_t (*add_raw_bits)(const uint32_t *partial, const uint8_t *raw_bits, size_t n, const Binning *binning,
+                           const uint8_t *raw, size_t *position, uint8_t *words);
+    size_t (*compact)(const uint8_t *words, size_t n, int width, uint64_t fill, uint8_t *bitmap,
+                      uint8_t **kept);
+    size_t (*expand)(const uint8_t **kept, const uint8_t *bitmap, size_t n, int width, uint64_t fill,
+                     uint8_t *words);
+} Kernels;
+
+int hans_install_neon(Kernels *kernels);
+int hans_install_avx2(Kernels *kernels);
+
+#endif

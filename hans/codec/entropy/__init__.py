@@ -1,0 +1,1 @@
+"""Streams: one byte for each value, stored raw, packed, or under rANS or zstd."""

@@ -1,0 +1,1 @@
+"""Segments: filters, fills and models, which turn words into streams."""
