@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import hans
-from hans.codec import Frame
+from hans.codec import FrameSet
 from hans.core.dtypes import UINT8
 from hans.core.view import view_of
-from hans.cuda.frames import decode_frame
+from hans.cuda.frames import decode_into
 from hans.cuda.hans_encode import code_segments
 from hans.cuda.opening import open_gpu
 from tests.codec.samples import bell, with_outliers
@@ -22,11 +22,11 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")  # the CPU cove
 def test_golden_frames(pt):
     for golden in catalog.frames():
         with open_gpu("cuda", "pt") as gpu:
-            data = view_of(golden.frame, "frame")
-            frame = Frame(data, golden.name)
+            frames = FrameSet()
+            frame = frames.add(golden.frame, golden.name)
             out = gpu.empty((frame.nbytes,), UINT8)  # as bytes, since torch lacks some of the dtypes
             base = None if golden.base is None else view_of(golden.base, "base")
-            decode_frame(gpu, frame, data, gpu.view(out, "out"), base, None)
+            decode_into(gpu, frames, gpu.view(out, "out"), base, None)
         assert catalog.sha256(pt.bytes_of(out)) == golden.expected.sha256, golden.name
 
 
