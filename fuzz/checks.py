@@ -8,7 +8,7 @@ from hans import HansError, compress_file, decompress_file, safe_open
 from hans.codec import checksum
 from hans.codec import simd as instruction_sets
 from hans.files.formats import PLAIN, read_contents
-from hans.files.sources import open_source
+from hans.files.io.sources import open_source
 from tests.helpers import instruction_set
 
 MAX_OUTPUT = 4 << 20

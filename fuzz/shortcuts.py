@@ -5,8 +5,8 @@ import functools
 import itertools
 from concurrent.futures import Executor, Future
 
-from hans.files import batches
-from hans.files.container import new_buffer
+from hans.files.container import batches
+from hans.files.io.sources import new_buffer
 
 PR_SET_THP_DISABLE = 41
 

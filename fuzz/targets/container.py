@@ -23,9 +23,9 @@ from hans.cli import info, verify
 from hans.cli.arguments import parse
 from hans.codec import Frame, checksum
 from hans.core.view import view_of
-from hans.files import records
-from hans.files.container import Container
-from hans.files.sources import open_source
+from hans.files.container import records
+from hans.files.container.in_place import Container
+from hans.files.io.sources import open_source
 from tests.codec.samples import bell
 
 KEEP_LISTS, WITH_BASE, AS_JSON, INDEX_IS_ZSTD = 2, 4, 8, 16

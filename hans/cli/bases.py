@@ -11,17 +11,17 @@ from typing import Any
 from hans.cli.hub import Request, fetch, is_hub_id
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_path
-from hans.files import records
-from hans.files.base import Base, open_base
-from hans.files.base_hint import BaseHint
-from hans.files.batches import Options
+from hans.files.container import records
+from hans.files.container.base import Base, open_base
+from hans.files.container.base_hint import BaseHint
+from hans.files.container.batches import Options
+from hans.files.container.guards import check_safe
+from hans.files.container.index import find_hint
+from hans.files.container.unpacking import spool
 from hans.files.folders import WEIGHT_SUFFIXES
-from hans.files.guards import check_safe
-from hans.files.index import find_hint
+from hans.files.io.sources import PipeSource, SourceFile, name_of, open_source
+from hans.files.io.walk import walk
 from hans.files.rebasing import original_of
-from hans.files.sources import PipeSource, SourceFile, name_of, open_source
-from hans.files.unpacking import spool
-from hans.files.walk import walk
 
 
 @contextmanager

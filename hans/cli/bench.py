@@ -16,10 +16,10 @@ from hans.codec import LEVELS, encode_frame
 from hans.core.errors import HansError, ParameterError
 from hans.core.pool import run_tasks, thread_count
 from hans.core.view import view_of
-from hans.files.base import open_model
-from hans.files.contents import Contents
-from hans.files.pieces import Piece, Plan
-from hans.files.sources import Source, open_source
+from hans.files.container.base import open_model
+from hans.files.container.pieces import Piece, Plan
+from hans.files.formats.contents import Contents
+from hans.files.io.sources import Source, open_source
 
 MAX_SAMPLE = 512 << 20
 ROUNDS = 3

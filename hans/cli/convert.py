@@ -13,14 +13,14 @@ from hans.cli.display import human, progress_bar, report, share
 from hans.cli.hub import is_hub_id
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_partial, is_path
-from hans.files.batches import Options
+from hans.files.container.batches import Options
+from hans.files.container.records import SUFFIX
 from hans.files.converting import convert
 from hans.files.folders import is_litter, restored_name
 from hans.files.folders.members import unfinished
-from hans.files.records import SUFFIX
-from hans.files.sources import name_of
+from hans.files.io.sources import name_of
+from hans.files.io.walk import identity, walk
 from hans.files.transfer import Action, Settings
-from hans.files.walk import identity, walk
 
 
 def input_of(name: str) -> Any:

@@ -8,13 +8,13 @@ from typing import Any
 
 from hans.cli.convert import files_of, input_of
 from hans.cli.display import human, printable, share, table
-from hans.files.base import open_model
-from hans.files.base_hint import BaseHint
-from hans.files.container import Container
+from hans.files.container.base import open_model
+from hans.files.container.base_hint import BaseHint
+from hans.files.container.in_place import Container
+from hans.files.container.unpacking import spool
 from hans.files.folders import WEIGHT_SUFFIXES
 from hans.files.formats import detect
-from hans.files.sources import PipeSource, open_source
-from hans.files.unpacking import spool
+from hans.files.io.sources import PipeSource, open_source
 
 
 def run(arguments: argparse.Namespace, name: str) -> None:

@@ -11,14 +11,14 @@ from hans.cli.convert import input_of, total_size
 from hans.cli.display import human, progress_bar, report
 from hans.core.errors import CorruptDataError, HansError, UnsupportedFormatError
 from hans.core.pending_file import is_path
-from hans.files.base import Base
-from hans.files.batches import Options
-from hans.files.damage import damaged_tensors
+from hans.files.container.base import Base
+from hans.files.container.batches import Options
+from hans.files.container.damage import damaged_tensors
+from hans.files.container.unpacking import unpack
 from hans.files.folders.manifest import Kind
 from hans.files.folders.members import joined
 from hans.files.folders.survey import Survey
-from hans.files.sources import open_source
-from hans.files.unpacking import unpack
+from hans.files.io.sources import open_source
 
 
 @dataclass

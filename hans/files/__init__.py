@@ -1,1 +1,1 @@
-"""Model files and folders: the container, and one reader for each model format."""
+"""Model files and folders. The modules here are the public calls; the folders hold what those are made of."""

@@ -5,8 +5,8 @@ import numpy as np
 from hans.codec import FrameSet
 from hans.cuda.frames import MAX_BATCH, decode_frames
 from hans.cuda.gpu import Gpu
-from hans.files.container import Container
-from hans.files.sources import Source
+from hans.files.container.in_place import Container
+from hans.files.io.sources import Source
 
 WINDOW = 64 << 20  # bytes of a plain file on their way at a time
 

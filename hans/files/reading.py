@@ -18,15 +18,15 @@ from hans.core.errors import (
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
 from hans.cuda.opening import open_gpu
-from hans.files.base import open_base, open_model
-from hans.files.base_hint import missing_base, wrong_base
-from hans.files.container import Container
-from hans.files.contents import Tensor, row_major
+from hans.files.container.base import open_base, open_model
+from hans.files.container.base_hint import missing_base, wrong_base
+from hans.files.container.in_place import Container
 from hans.files.formats import detect
+from hans.files.formats.contents import Tensor, row_major
 from hans.files.formats.safetensors import LABELS
 from hans.files.gpu_reading import read_to_gpu
+from hans.files.io.sources import PathOrFile, open_source
 from hans.files.slicing import gather, select
-from hans.files.sources import PathOrFile, open_source
 
 
 class UnknownTensorError(ParameterError, KeyError):

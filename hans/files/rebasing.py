@@ -9,14 +9,14 @@ from typing import Any
 
 from hans.core.errors import ParameterError, missing
 from hans.core.pending_file import PARTIAL_SUFFIX, is_path, refuse_existing
-from hans.files import records
-from hans.files.base import Base
-from hans.files.batches import Options
+from hans.files.container import records
+from hans.files.container.base import Base
+from hans.files.container.batches import Options
+from hans.files.container.guards import check_is_no_delta, check_replaceable, check_safe
 from hans.files.converting import convert
-from hans.files.guards import check_is_no_delta, check_replaceable, check_safe
-from hans.files.sources import name_of, open_source
+from hans.files.io.sources import name_of, open_source
+from hans.files.io.walk import walk
 from hans.files.transfer import Action, Settings
-from hans.files.walk import walk
 
 
 @contextmanager

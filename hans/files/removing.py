@@ -10,11 +10,11 @@ from typing import Any
 
 from hans.core.errors import HansError, ParameterError
 from hans.core.pending_file import PARTIAL_SUFFIX, is_path
-from hans.files.base import Base
+from hans.files.container.base import Base
 from hans.files.folders.claiming import discard
-from hans.files.outputs import is_device
+from hans.files.io.outputs import is_device
+from hans.files.io.walk import stamp
 from hans.files.transfer import Settings, Transfer
-from hans.files.walk import stamp
 
 
 class Removal:

@@ -13,15 +13,15 @@ from hans.core.dtypes import little_endian
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER, MAX_TENSORS
 from hans.core.view import TensorView, view_of
-from hans.files.base import open_base
-from hans.files.batches import Options
-from hans.files.contents import NotUnderstood
+from hans.files.container.base import open_base
+from hans.files.container.batches import Options
+from hans.files.container.guards import check_safe
+from hans.files.container.packing import pack
 from hans.files.formats import safetensors
+from hans.files.formats.contents import NotUnderstood
 from hans.files.formats.safetensors import LABELS
-from hans.files.guards import check_safe
-from hans.files.outputs import open_output
-from hans.files.packing import pack
-from hans.files.sources import PathOrFile, Source, name_of
+from hans.files.io.outputs import open_output
+from hans.files.io.sources import PathOrFile, Source, name_of
 
 
 class _JoinedViews(Source):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from hans.core.errors import ParameterError
-from hans.files.contents import Tensor, span
-from hans.files.sources import Source
+from hans.files.formats.contents import Tensor, span
+from hans.files.io.sources import Source
 
 MAX_SPAN = 8 << 20  # bytes read at a time, when only some of them are wanted
 MAX_GAP = 128 << 10  # a longer run of unwanted bytes may hold a whole segment

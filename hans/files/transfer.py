@@ -6,15 +6,14 @@ from typing import Any
 
 from hans.core.errors import HansError
 from hans.core.results import check_output_size
-from hans.files.base import Base
-from hans.files.batches import Options
-from hans.files.container import new_buffer
-from hans.files.guards import check_safe
-from hans.files.outputs import Output, open_output
-from hans.files.packing import pack
-from hans.files.pieces import same_bytes
-from hans.files.sources import FileSource, Source, open_source
-from hans.files.unpacking import unpack
+from hans.files.container.base import Base
+from hans.files.container.batches import Options
+from hans.files.container.guards import check_safe
+from hans.files.container.packing import pack
+from hans.files.container.pieces import same_bytes
+from hans.files.container.unpacking import unpack
+from hans.files.io.outputs import Output, open_output
+from hans.files.io.sources import FileSource, Source, new_buffer, open_source
 
 
 class Action(enum.Enum):

@@ -2,11 +2,11 @@
 
 from hans.codec import check_level
 from hans.core.results import check_output_size
-from hans.files.base import open_base
-from hans.files.batches import Options
+from hans.files.container.base import open_base
+from hans.files.container.batches import Options
 from hans.files.converting import convert
+from hans.files.io.sources import PathOrFile
 from hans.files.rebasing import original_of
-from hans.files.sources import PathOrFile
 from hans.files.transfer import Action, Settings
 
 

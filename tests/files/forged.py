@@ -8,7 +8,7 @@ import zstandard
 import hans
 from hans.codec import Frame, checksum
 from hans.core.view import view_of
-from hans.files import records
+from hans.files.container import records
 
 
 def container(entries=(), flags=0, version=1, index=None, **fields):

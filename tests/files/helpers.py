@@ -5,7 +5,7 @@ import torch
 
 import hans
 from hans.files.formats import read_contents
-from hans.files.sources import open_source
+from hans.files.io.sources import open_source
 
 
 def tensor(*shape, dtype=torch.bfloat16, seed=0):

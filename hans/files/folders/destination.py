@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hans.core.errors import HansError, ParameterError
+from hans.files.container.records import SUFFIX
 from hans.files.folders.manifest import Kind, Manifest, read_manifest
 from hans.files.folders.members import fingerprint
 from hans.files.folders.names import MANIFEST, UNFINISHED, WEIGHT_SUFFIXES, find_entry, folded, is_litter
 from hans.files.folders.plan import Plan
 from hans.files.folders.survey import locate
-from hans.files.records import SUFFIX
 from hans.files.transfer import Action, Settings
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+")

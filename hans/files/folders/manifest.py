@@ -10,8 +10,8 @@ from typing import Any
 from hans.codec import checksum
 from hans.core.cached import cached_property
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
+from hans.files.container.records import SUFFIX
 from hans.files.folders.names import MANIFEST, find_entry, folded
-from hans.files.records import SUFFIX
 
 FORMAT, VERSION = "hans folder", 1
 MAX_MANIFEST = 64 << 20  # about 400,000 members

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hans.codec import checksum
 from hans.core.errors import CorruptDataError, HansError
-from hans.files import records
+from hans.files.container import records
 from hans.files.folders.manifest import Kind, Manifest, Member, read_manifest
 from hans.files.folders.names import MANIFEST, UNFINISHED, find_entry, folded, is_litter, restored_name
-from hans.files.sources import open_source
+from hans.files.io.sources import open_source
 
 _MAX_FAULTS = 20  # in one message
 

@@ -4,8 +4,8 @@ import os
 import unicodedata
 from pathlib import Path
 
-from hans.files.records import SUFFIX, is_container
-from hans.files.sources import open_source
+from hans.files.container.records import SUFFIX, is_container
+from hans.files.io.sources import open_source
 
 MANIFEST = "hans-manifest.json"
 UNFINISHED = "hans-unfinished.txt"

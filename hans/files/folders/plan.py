@@ -9,9 +9,9 @@ from hans.files import formats
 from hans.files.folders.manifest import FILES, Kind, Manifest, Member
 from hans.files.folders.members import unfinished
 from hans.files.folders.names import MANIFEST, WEIGHT_SUFFIXES, folded, is_litter, restored_name
-from hans.files.sources import open_source
+from hans.files.io.sources import open_source
+from hans.files.io.walk import identity, stamp, walk
 from hans.files.transfer import Action, Transfer
-from hans.files.walk import identity, stamp, walk
 
 
 @dataclass

@@ -25,8 +25,8 @@ from hans.files.folders.names import (
     restored_name,
 )
 from hans.files.folders.plan import Plan
+from hans.files.io.walk import identity
 from hans.files.transfer import Action
-from hans.files.walk import identity
 
 _MAX_NAMED = 5
 

@@ -6,10 +6,10 @@ import zlib
 
 from hans.core.dtypes import SAFETENSORS_NAMES
 from hans.core.errors import ParameterError
-from hans.files.contents import Contents, NotUnderstood, PastLimit, Tensor, Truncated
 from hans.files.formats import gguf, npy, pytorch, safetensors, zip_archive
+from hans.files.formats.contents import Contents, NotUnderstood, PastLimit, Tensor, Truncated
 from hans.files.formats.floats import holds_weights as holds_weights
-from hans.files.sources import Source
+from hans.files.io.sources import Source
 
 PLAIN = "plain bytes"
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hans.core.dtypes import BY_NAME, UINT8, DType, big_endian
-from hans.files._rows import find_rows
-from hans.files._stretches import find_stretches
-from hans.files.sources import Source
+from hans.files.formats._rows import find_rows
+from hans.files.formats._stretches import find_stretches
+from hans.files.io.sources import Source
 
 _BY_WIDTH = {2: BY_NAME["bfloat16"], 4: BY_NAME["float32"], 8: BY_NAME["float64"]}
 _PATIENCE = 2048  # octaves times words: a drift of scale that pays for another record

@@ -5,8 +5,8 @@ import struct
 
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
 from hans.core.limits import MAX_GGUF_FIELDS, MAX_NESTING, MAX_RANK, MAX_TENSORS
-from hans.files._meters import measure_strings
-from hans.files.contents import (
+from hans.files.formats._meters import measure_strings
+from hans.files.formats.contents import (
     Contents,
     NotUnderstood,
     PastLimit,
@@ -16,7 +16,7 @@ from hans.files.contents import (
     TooManyTensors,
 )
 from hans.files.formats.header_reader import HeaderReader
-from hans.files.sources import Source
+from hans.files.io.sources import Source
 
 _STRING, _ARRAY = 8, 9
 _ALIGNMENT_KEY = b"general.alignment"

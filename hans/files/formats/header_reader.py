@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from hans.core.limits import MAX_HEADER
-from hans.files.contents import HeaderTooLong, Truncated
-from hans.files.sources import Source, SourceFile
+from hans.files.formats.contents import HeaderTooLong, Truncated
+from hans.files.io.sources import Source, SourceFile
 
 
 class HeaderReader:

@@ -7,9 +7,9 @@ from hans.core.dtype_text import is_type_code
 from hans.core.dtypes import DESCRIBED, from_numpy, to_text
 from hans.core.lazy_numpy import np
 from hans.core.limits import MAX_DTYPE_NESTING, MAX_DTYPE_TEXT, MAX_NPY_HEADER
-from hans.files.contents import Contents, HeaderTooLong, NotUnderstood, PastLimit, Tensor, TooDeep
+from hans.files.formats.contents import Contents, HeaderTooLong, NotUnderstood, PastLimit, Tensor, TooDeep
 from hans.files.formats.header_reader import HeaderReader
-from hans.files.sources import Source
+from hans.files.io.sources import Source
 
 
 def matches(start: bytes) -> bool:

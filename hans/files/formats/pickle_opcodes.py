@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hans.core.limits import MAX_PICKLE_NAME, MAX_PICKLE_OPCODES
-from hans.files._meters import PickleMeter
-from hans.files.contents import NotUnderstood, PastLimit
+from hans.files.formats._meters import PickleMeter
+from hans.files.formats.contents import NotUnderstood, PastLimit
 from hans.files.formats.header_reader import HeaderReader
 
 

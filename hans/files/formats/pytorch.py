@@ -7,7 +7,7 @@ from typing import Any
 
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
 from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_PICKLE_NAME, MAX_RANK, MAX_TENSORS
-from hans.files.contents import (
+from hans.files.formats.contents import (
     Contents,
     NotUnderstood,
     PastLimit,
@@ -20,7 +20,7 @@ from hans.files.contents import (
 )
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.formats.pickle_opcodes import Global, Node, Persistent, Pickle, as_name, read_pickle
-from hans.files.sources import Source
+from hans.files.io.sources import Source
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _SPARE_VISITS = 100_000  # for objects that are shared, beyond the few that an opcode can need

@@ -6,10 +6,10 @@ from typing import Any
 
 from hans.core.dtypes import BY_NAME, SAFETENSORS_NAMES, UINT8
 from hans.core.limits import MAX_HEADER
-from hans.files.contents import Contents, NotUnderstood, Tensor, are_sizes
+from hans.files.formats.contents import Contents, NotUnderstood, Tensor, are_sizes
 from hans.files.formats.header_reader import HeaderReader
-from hans.files.json_limits import check_list_of_tensors
-from hans.files.sources import Source
+from hans.files.formats.json_limits import check_list_of_tensors
+from hans.files.io.sources import Source
 
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 LABELS = {BY_NAME[name]: label for label, name in SAFETENSORS_NAMES.items() if not label.startswith("F6_")}

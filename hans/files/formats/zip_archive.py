@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER, MAX_TENSORS
-from hans.files.contents import Contents, HeaderTooLong, NotUnderstood, TooManyTensors, Truncated
 from hans.files.formats import npy, pytorch
-from hans.files.sources import Source, SourceFile
+from hans.files.formats.contents import Contents, HeaderTooLong, NotUnderstood, TooManyTensors, Truncated
+from hans.files.io.sources import Source, SourceFile
 
 
 class _Directory(SourceFile):

@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
-from hans.files.sources import PathLike
+from hans.files.io.sources import PathLike
 from hans.integrations.transformers import refusals, settings
 from hans.integrations.transformers.weights import find_weights
 

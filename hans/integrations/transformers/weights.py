@@ -11,11 +11,11 @@ import torch
 
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.results import check_output_size
-from hans.files.base import open_base
+from hans.files.container.base import open_base
 from hans.files.folders import check_members, find_member, is_listed
 from hans.files.folders.members import missing_member
+from hans.files.io.sources import PathLike
 from hans.files.reading import load_file
-from hans.files.sources import PathLike
 
 _WEIGHT_NAMES = (("model", "safetensors"), ("pytorch_model", "bin"))
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import hans
-from hans.files.base import open_base
-from hans.files.base_hint import BaseHint
+from hans.files.container.base import open_base
+from hans.files.container.base_hint import BaseHint
 
 FOLDER = Path(__file__).parents[1] / "v1.1/named_bases"
 BASE = FOLDER / "earlier.safetensors.hans"

@@ -15,7 +15,7 @@ import pytest
 
 import hans
 from hans.files.formats import floats, holds_weights
-from hans.files.sources import open_source
+from hans.files.io.sources import open_source
 from tests.files.helpers import Pipe, packed, unpacked
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
@@ -134,7 +134,7 @@ def test_a_zip_from_a_pipe_and_the_tail_of_a_parsed_file():
 
 def ordinary_files():
     rng, steps = np.random.default_rng(0), np.arange(200_000)
-    text = b"".join(path.read_bytes() for path in sorted(Path(hans.__file__).parent.glob("files/*.py")))
+    text = b"".join(path.read_bytes() for path in sorted(Path(hans.__file__).parent.glob("files/**/*.py")))
     nested = {"leaf": list(range(40))}
     for _ in range(20):
         nested = {"rule": [nested]}

@@ -12,14 +12,15 @@ from hans.core.dtypes import stored_name
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.pending_file import is_path
 from hans.core.pool import thread_count
-from hans.files import formats, records
-from hans.files.base_file import BaseFile
-from hans.files.base_hint import BaseHint, hint_for
-from hans.files.container import Container
-from hans.files.contents import Contents, Tensor, as_stored
-from hans.files.file_objects import identities
-from hans.files.sources import Source, name_of
-from hans.files.walk import walk
+from hans.files import formats
+from hans.files.container import records
+from hans.files.container.base_file import BaseFile
+from hans.files.container.base_hint import BaseHint, hint_for
+from hans.files.container.in_place import Container
+from hans.files.formats.contents import Contents, Tensor, as_stored
+from hans.files.io.file_objects import identities
+from hans.files.io.sources import Source, name_of
+from hans.files.io.walk import walk
 
 _MAX_OPEN = 32
 _SUFFIX = re.compile(re.escape(records.SUFFIX) + r"\Z", re.IGNORECASE)

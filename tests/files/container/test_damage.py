@@ -12,8 +12,8 @@ import hans
 from fuzz.shortcuts import Inline
 from hans.cli.main import main
 from hans.codec import checksum
-from hans.files import records
-from hans.files.base import Base
+from hans.files.container import records
+from hans.files.container.base import Base
 from tests.damage import bit_flips, flipped, truncations
 from tests.files import forged
 from tests.files.forged import copy_entry, frame_entry, load, restore
@@ -71,8 +71,8 @@ def tensors_in_place(container, base):
 def test_every_bit_flip_and_truncation_when_restoring(feature, monkeypatch):
     # Fresh buffers and a thread for each call would take most of the time.
     buffers = itertools.cycle([memoryview(bytearray(8 << 20)) for _ in range(3)])
-    monkeypatch.setattr("hans.files.batches.new_buffer", lambda _: next(buffers))
-    monkeypatch.setattr("hans.files.batches.ThreadPoolExecutor", Inline)
+    monkeypatch.setattr("hans.files.container.batches.new_buffer", lambda _: next(buffers))
+    monkeypatch.setattr("hans.files.container.batches.ThreadPoolExecutor", Inline)
     container = FEATURES[feature]()
     base = Base(io.BytesIO(BASE), 1)
     original, harmless = restore(container, base=base, threads=1), 0

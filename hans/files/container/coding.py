@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from hans.codec import FrameWriter, frame_bound
 from hans.core.view import view_of
-from hans.files import records
-from hans.files.container import new_buffer
+from hans.files.container import records
+from hans.files.container.pieces import Piece
 from hans.files.formats import floats
-from hans.files.pieces import Piece
+from hans.files.io.sources import new_buffer
 
 _INDEX_ENTRY = 16  # bytes; at most what a record adds to the compressed index
 _REACH = 256 << 10  # bytes; how far the codec finds a repeat, within one record

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import hans
-from hans.files import outputs, packing, records
+from hans.files.container import packing, records
+from hans.files.io import outputs
 from tests.files.helpers import (
     Pipe,
     as_safetensors,

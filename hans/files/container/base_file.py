@@ -11,8 +11,7 @@ from hans.codec import checksum
 from hans.core.errors import MismatchError
 from hans.core.pending_file import is_path
 from hans.core.pool import run_tasks
-from hans.files.container import new_buffer
-from hans.files.sources import DescriptorSource, Source, open_source
+from hans.files.io.sources import DescriptorSource, Source, new_buffer, open_source
 
 _COARSEST_CLOCK = 2 * 10**9  # nanoseconds; a second write this soon may leave a file's times as they were
 _SAMPLE = 32  # writes through a memory map may do so too, so one read in this many is always repeated

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 
 import hans
 from hans.codec import checksum
-from hans.files import base, container, index, records, saving
-from hans.files._meters import JsonMeter, PickleMeter
+from hans.files import saving
+from hans.files.container import base, in_place, index, records
+from hans.files.formats._meters import JsonMeter, PickleMeter
 from tests.files import forged, hostile
 from tests.files.forged import load, restore
 from tests.files.helpers import Pipe, contents_of, packed
@@ -147,7 +148,8 @@ def test_what_would_crash_or_hang_a_parser_is_plain_bytes(tmp_path):
         (tmp_path / str(number)).write_bytes(data)
     code = """
         import pathlib, sys
-        from hans.files import formats, sources
+        from hans.files import formats
+        from hans.files.io import sources
         for path in pathlib.Path(sys.argv[1]).iterdir():
             print(formats.read_contents(sources.open_source(path)).format)
     """
@@ -171,7 +173,7 @@ def count_calls(monkeypatch, owner, name):
 def test_tiny_tensors_share_one_decoding_of_their_segment(monkeypatch):
     tensors = {f"{i:04}": noise(16, i) for i in range(1000)}
     hans.save_file(tensors, file := io.BytesIO())
-    frames_opened = count_calls(monkeypatch, container, "open_frame")
+    frames_opened = count_calls(monkeypatch, in_place, "open_frame")
     assert all((x == tensors[name]).all() for name, x in load(file.getvalue()).items())
     assert len(frames_opened) == 1
 

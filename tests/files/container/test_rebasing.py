@@ -13,8 +13,8 @@ import pytest
 import zstandard
 
 import hans
-from hans.files import index
-from hans.files.base_hint import hint_for
+from hans.files.container import index
+from hans.files.container.base_hint import hint_for
 from tests.files.bases_helpers import plain, restored, run, version  # noqa: F401
 from tests.files.helpers import Pipe, snapshot
 from tests.golden.makers import named_bases as golden

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import hans
-from hans.files import base_file
+from hans.files.container import base_file
 from tests.files.bases_helpers import plain, restored, run, version  # noqa: F401
 
 OLD, NEW = plain(0), plain(1)

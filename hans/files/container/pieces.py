@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from hans.codec import checksum
 from hans.core.dtypes import UINT8, DType
-from hans.files.base import Base
-from hans.files.contents import Contents, Tensor
-from hans.files.records import BASE_NOTE, MAX_NOTE, MAX_PIECE
-from hans.files.sources import Source
+from hans.files.container.base import Base
+from hans.files.container.records import BASE_NOTE, MAX_NOTE, MAX_PIECE
+from hans.files.formats.contents import Contents, Tensor
+from hans.files.io.sources import Source
 
 MIN_BLOCK = 256  # bytes; a smaller tensor costs less among the plain bytes than in its own record
 MAX_LOOKALIKES = 4  # bounds the work on tensors that differ only where they were not sampled

@@ -8,7 +8,7 @@ import zlib
 from dataclasses import dataclass
 
 from hans.core.errors import HansError
-from hans.files.sources import Source
+from hans.files.io.sources import Source
 
 
 def changed(source: Source) -> HansError:

@@ -5,14 +5,13 @@ from typing import Protocol
 
 from hans.codec import Frame, FrameSet, checksum
 from hans.core.errors import CorruptDataError, ParameterError
-from hans.core.memory import Scratch
 from hans.core.pool import run_tasks
 from hans.core.view import TensorView, view_of
-from hans.files import records
-from hans.files.base_hint import missing_base
-from hans.files.index import find_index
-from hans.files.records import Kind, Record
-from hans.files.sources import Source
+from hans.files.container import records
+from hans.files.container.base_hint import missing_base
+from hans.files.container.index import find_index
+from hans.files.container.records import Kind, Record
+from hans.files.io.sources import Source, new_buffer
 
 _FRAME_HEADER = 1024  # bytes; enough for the most segments that hans puts in a record
 _NO_SEGMENT = 0, memoryview(b"")
@@ -20,10 +19,6 @@ _NO_SEGMENT = 0, memoryview(b"")
 
 class BaseReader(Protocol):
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None: ...
-
-
-def new_buffer(size: int) -> memoryview:
-    return memoryview(Scratch(size))
 
 
 def open_frame(source: Source, record: Record, start: memoryview) -> Frame:

@@ -8,7 +8,7 @@ import pytest
 
 import hans
 from hans.files import transfer
-from hans.files.batches import Options
+from hans.files.container.batches import Options
 from hans.files.converting import convert
 from hans.files.folders import replacing
 from hans.files.folders.survey import Survey
@@ -29,7 +29,7 @@ def without_waiting_for_the_disk(monkeypatch):
 
 
 def settings(overwrite):
-    return Settings(level=False, overwrite=overwrite, options=Options(1))
+    return Settings(level="fast", overwrite=overwrite, options=Options(1))
 
 
 class Scene:

@@ -3,10 +3,10 @@
 from bisect import bisect_right
 
 from hans.core.errors import CorruptDataError
-from hans.files.base import Base
-from hans.files.container import Container, new_buffer
-from hans.files.records import MAX_PIECE
-from hans.files.sources import Source
+from hans.files.container.base import Base
+from hans.files.container.in_place import Container
+from hans.files.container.records import MAX_PIECE
+from hans.files.io.sources import Source, new_buffer
 
 
 def damaged_tensors(file: Source, base: Base | None, threads: int | None) -> list[str] | None:

@@ -9,13 +9,18 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.memory import Scratch
 from hans.core.pending_file import is_path
-from hans.files.file_objects import is_plain_file, unwrapped
+from hans.files.io.file_objects import is_plain_file, unwrapped
 
 PathLike = str | os.PathLike[str]
 PathOrFile = PathLike | IO[bytes]
 PIECE = 1 << 16
 UNNAMED = "the file object"
+
+
+def new_buffer(size: int) -> memoryview:
+    return memoryview(Scratch(size))
 
 
 class Source(ABC):

@@ -8,12 +8,12 @@ from typing import Any
 from hans.codec import KINDS
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_path
-from hans.files import records
-from hans.files.base import Base
-from hans.files.contents import Contents
-from hans.files.file_objects import identities
-from hans.files.index import find_hint
-from hans.files.sources import Source, name_of
+from hans.files.container import records
+from hans.files.container.base import Base
+from hans.files.container.index import find_hint
+from hans.files.formats.contents import Contents
+from hans.files.io.file_objects import identities
+from hans.files.io.sources import Source, name_of
 
 _COMPRESSORS = {
     b"\x1f\x8b\x08": "gzip",

@@ -13,11 +13,11 @@ from hans.core import dtypes
 from hans.core.errors import CorruptDataError, HansError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_INDEX
 from hans.core.results import check_index_size
-from hans.files import records
-from hans.files.base_hint import BaseHint, parse_hint
-from hans.files.contents import Contents, NotUnderstood, PastLimit, Tensor
-from hans.files.json_limits import check_list_of_tensors
-from hans.files.sources import PIECE, Source
+from hans.files.container import records
+from hans.files.container.base_hint import BaseHint, parse_hint
+from hans.files.formats.contents import Contents, NotUnderstood, PastLimit, Tensor
+from hans.files.formats.json_limits import check_list_of_tensors
+from hans.files.io.sources import PIECE, Source
 
 _KEYS = {"format", "problem", "metadata", "tensors", "sizes", "lengths", "checks"}
 _MAX_WINDOW = 8 << 20  # the most that the Zstandard format asks every decoder to support

@@ -10,14 +10,15 @@ from hans.codec import FrameSet, checksum
 from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.pool import run_tasks
 from hans.core.view import view_of
-from hans.files import records
-from hans.files.base import Base
-from hans.files.base_hint import missing_base, wrong_base
-from hans.files.batches import MAX_BATCH_RECORDS, Batches, Options, Write
-from hans.files.container import Records, base_part, new_buffer, open_frame
-from hans.files.index import Index, find_hint, read_index
-from hans.files.records import Kind, Record
-from hans.files.sources import FileSource, PipeSource, Source
+from hans.files.container import records
+from hans.files.container.base import Base
+from hans.files.container.base_hint import missing_base, wrong_base
+from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
+from hans.files.container.in_place import Records, base_part, open_frame
+from hans.files.container.index import Index, find_hint, read_index
+from hans.files.container.records import Kind, Record
+from hans.files.io.outputs import Write
+from hans.files.io.sources import FileSource, PipeSource, Source, new_buffer
 
 
 @dataclass(slots=True)

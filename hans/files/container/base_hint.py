@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hans.core.errors import MismatchError
-from hans.files.records import SUFFIX
-from hans.files.sources import UNNAMED
+from hans.files.container.records import SUFFIX
+from hans.files.io.sources import UNNAMED
 
 _MAX_NAME = 512
 # Libraries give every model's file the same name, and leave it to the folder to tell them apart.

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,8 +11,9 @@ from typing import IO, Any
 
 from hans.core.errors import ParameterError
 from hans.core.pending_file import PendingFile, is_path, refuse_existing
-from hans.files.batches import Write
-from hans.files.sources import FileSource, Source, name_of
+from hans.files.io.sources import FileSource, Source, name_of
+
+Write = Callable[[memoryview], object]
 
 
 @dataclass

@@ -5,10 +5,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hans.core.pool import thread_count
-from hans.files.container import new_buffer
-from hans.files.records import MAX_PIECE, MAX_RECORD
+from hans.files.container.records import MAX_PIECE, MAX_RECORD
+from hans.files.io.outputs import Write
+from hans.files.io.sources import new_buffer
 
-Write = Callable[[memoryview], object]
 MAX_BATCH_RECORDS = 1024
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from hans.codec import CONTAINER_MAGIC, KINDS, checksum, frame_bound
 from hans.core.errors import CorruptDataError, UnsupportedFormatError
 from hans.core.limits import MAX_INDEX
-from hans.files.sources import Source
+from hans.files.io.sources import Source
 
 SUFFIX = ".hans"
 VERSION = 1

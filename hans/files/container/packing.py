@@ -7,16 +7,17 @@ from functools import partial
 
 from hans.codec import checksum
 from hans.core.pool import run_tasks
-from hans.files import coding, formats, records
-from hans.files.base import Base
-from hans.files.batches import MAX_BATCH_RECORDS, Batches, Options, Write
-from hans.files.changes import Witness, changed, check_unchanged
-from hans.files.container import new_buffer
-from hans.files.contents import Contents
-from hans.files.guards import check_input
-from hans.files.index import Index, pack_index
-from hans.files.pieces import Piece, Plan
-from hans.files.sources import PipeSource, Source
+from hans.files import formats
+from hans.files.container import coding, records
+from hans.files.container.base import Base
+from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
+from hans.files.container.guards import check_input
+from hans.files.container.index import Index, pack_index
+from hans.files.container.pieces import Piece, Plan
+from hans.files.formats.contents import Contents
+from hans.files.io.changes import Witness, changed, check_unchanged
+from hans.files.io.outputs import Write
+from hans.files.io.sources import PipeSource, Source, new_buffer
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""Bytes in and out: paths, file objects and pipes, whatever they hold."""
