@@ -8,7 +8,7 @@ import transformers
 from transformers import AutoModelForCausalLM
 
 import hans
-from hans.files.folders.names import UNFINISHED
+from hans.files.folders.names import MANIFEST, UNFINISHED
 from hans.integrations.transformers import from_pretrained
 from tests.integrations.test_transformers_whole import INDEX, edit_config, packed, plain, take_weights, write
 
@@ -88,3 +88,40 @@ def test_of_two_formats_either_may_be_removed(plain):
     (folder / "model.safetensors.hans").unlink()
     with pytest.warns(UserWarning, match=r"model\.safetensors is missing.*pytorch_model\.bin is loaded"):
         torch.testing.assert_close(from_pretrained(folder).state_dict(), weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+@pytest.mark.parametrize("later", ["1GB", "20KB", "30KB"])
+@pytest.mark.parametrize("earlier", ["1GB", "20KB"])
+@pytest.mark.filterwarnings("ignore:.*(was added|was changed|is missing)")
+def test_a_later_save_is_never_hidden_by_the_compressed_weights(plain, earlier, later, has_manifest):
+    model = AutoModelForCausalLM.from_pretrained(plain)
+    model.save_pretrained(plain.with_name("saved"), max_shard_size=earlier)
+    folder = packed(plain.with_name("saved"))
+    if not has_manifest:
+        (folder / MANIFEST).unlink()
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 1
+    model.save_pretrained(folder, max_shard_size=later)
+    if earlier in ("1GB", later):  # otherwise the new files come first, or the new index names them
+        with pytest.raises(hans.ParameterError, match="save_pretrained into a compressed folder"):
+            from_pretrained(folder)
+        for file in folder.glob("*.hans"):
+            file.unlink()
+    torch.testing.assert_close(from_pretrained(folder).state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_later_save_in_another_format_is_not_hidden(plain):
+    folder = packed(plain)
+    torch.save(take_weights(plain), folder / "pytorch_model.bin")
+    with pytest.raises(hans.ParameterError, match=r"pytorch_model\.bin are not known"):
+        from_pretrained(folder)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_originals_may_stay_beside_files_that_were_compressed_one_by_one(plain):
+    weights = AutoModelForCausalLM.from_pretrained(plain).state_dict()
+    torch.save(weights, plain / "pytorch_model.bin")
+    hans.compress_file(plain / "model.safetensors", plain / "model.safetensors.hans")
+    torch.testing.assert_close(from_pretrained(plain).state_dict(), weights, rtol=0, atol=0)

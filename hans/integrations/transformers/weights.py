@@ -12,16 +12,21 @@ import torch
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.results import check_output_size
 from hans.files.container.base import open_base
+from hans.files.container.batches import Options
 from hans.files.folders import check_members, find_member, is_listed
 from hans.files.folders.members import missing_member
+from hans.files.folders.names import find_entry
 from hans.files.io.sources import PathLike
 from hans.files.reading import load_file
+from hans.files.transfer import Settings
+from hans.integrations.transformers.later_saves import check_twin, is_compressed, two_models
 
 _WEIGHT_NAMES = (("model", "safetensors"), ("pytorch_model", "bin"))
 
 
 @dataclass
 class WeightFiles:
+    root: Path
     paths: dict[str, Path]  # by original name, in the order of loading
     promised: dict[str, str] = field(default_factory=dict)  # each tensor in an index, with its file's name
     dtype: torch.dtype | None = None  # if an index gives one
@@ -35,6 +40,8 @@ class WeightFiles:
                 check_output_size(loaded, max_output_size)
                 room = None if max_output_size is None else max_output_size - loaded
                 shard = load_file(file, "pt", base=shared_base, threads=threads, max_output_size=room)
+                # After loading, which has the better errors for a wrong base or for damage.
+                check_twin(self.root, name, file, Settings(base=opened, options=Options(threads)))
                 loaded += sum(tensor.nbytes for tensor in shard.values())
                 # safetensors sorts the names, and the first float gives its dtype to a model that has none.
                 weights |= (
@@ -50,7 +57,7 @@ def find_weights(root: Path, config: Any, variant: str | None, use_safetensors: 
     """They are checked against the folder's manifest."""
     if named := getattr(config, "transformers_weights", None):
         file = _find_inside(root, named, root / "config.json")
-        files = _shards(root, file) if named.endswith(".json") else WeightFiles({named: file})
+        files = _named(root, named, file)
     else:
         files = _by_usual_names(root, variant, use_safetensors)
     for name in getattr(type(config), "extra_files", ()):  # such as a head that is published on its own
@@ -65,22 +72,49 @@ def find_weights(root: Path, config: Any, variant: str | None, use_safetensors: 
 def _by_usual_names(root: Path, variant: str | None, use_safetensors: bool | None) -> WeightFiles:
     infix = f".{variant}" if variant else ""
     lost: list[Path] = []
-    for stem, extension in _WEIGHT_NAMES:
-        if use_safetensors not in (None, extension == "safetensors"):
-            continue
-        single = f"{stem}{infix}.{extension}"
-        for name in (single, f"{stem}.{extension}.index{infix}.json"):
-            if file := find_member(root, name):
-                if lost:  # of a model in two formats, people remove one to save room
-                    warnings.warn(f"{missing_member(lost[0])}; {name} is loaded instead", stacklevel=4)
-                return WeightFiles({name: file}) if name == single else _shards(root, file)
-            if is_listed(root, name):
-                lost.append(root / name)
+    names = [
+        name
+        for stem, extension in _WEIGHT_NAMES
+        if use_safetensors in (None, extension == "safetensors")
+        for name in (f"{stem}{infix}.{extension}", f"{stem}.{extension}.index{infix}.json")
+    ]
+    for number, name in enumerate(names):
+        if file := find_member(root, name):
+            if lost:  # of a model in two formats, people remove one to save room
+                warnings.warn(f"{missing_member(lost[0])}; {name} is loaded instead", stacklevel=4)
+            files = _named(root, name, file)
+            _check_rivals(files, name, names[number + 1 :])
+            return files
+        if is_listed(root, name):
+            lost.append(root / name)
     if lost:
         raise missing_member(lost[0])
     raise ParameterError(
         f"{root} has no model{infix}.safetensors or pytorch_model{infix}.bin, whole or in shards"
     )
+
+
+def _named(root: Path, name: str, file: Path) -> WeightFiles:
+    return _shards(root, file) if name.endswith(".json") else WeightFiles(root, {name: file})
+
+
+def _check_rivals(files: WeightFiles, chosen: str, others: list[str]) -> None:
+    """Plain weights under another of the usual names were saved after the compressed ones.
+
+    Not so those of another format where there is no manifest: files may have been compressed one by one.
+    """
+    root, compressed = files.root, next(filter(is_compressed, files.paths.values()), None)
+    for name in others:
+        is_suspect = name.partition(".")[0] == chosen.partition(".")[0] or is_listed(root, chosen)
+        if compressed and is_suspect and (file := find_member(root, name)):
+            try:
+                rivals = _named(root, name, file).paths
+            except CorruptDataError:  # an index that has outlived its shards
+                continue
+            for rival, path in rivals.items():
+                plain = find_entry(root, rival)
+                if plain and (plain == path or is_listed(root, rival)) and rival not in files.paths:
+                    raise two_models(compressed, plain)
 
 
 def _shards(root: Path, index: Path) -> WeightFiles:
@@ -96,7 +130,7 @@ def _shards(root: Path, index: Path) -> WeightFiles:
     if not places:
         raise CorruptDataError(f'{index} is not a valid index of shards: its "weight_map" is empty')
     paths = {name: _find_inside(root, name, index) for name in names}
-    return WeightFiles(paths, places, dtype if isinstance(dtype, torch.dtype) else None)
+    return WeightFiles(root, paths, places, dtype if isinstance(dtype, torch.dtype) else None)
 
 
 def _find_inside(folder: Path, name: Any, named_in: Path) -> Path:
