@@ -102,7 +102,7 @@ class Base:
             return None
         best = namesakes.nearest(place)
         number, tensor = namesakes.at[best]
-        self._files[number].is_watched = True
+        self._files[number].watch()
         return f"{best}\0{name}", tensor.nbytes
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
@@ -116,11 +116,14 @@ class Base:
             )
         self._originals[found[0]].fill(found[1].offset + offset, buffer)
 
-    def check_unchanged(self) -> None:
-        """A delta against bytes that are no longer there could never be restored."""
+    def check_unchanged(self, *, again: bool = False) -> None:
+        """A delta against bytes that are no longer there could never be restored.
+
+        `again` is for the end of a folder: it covers what earlier checks did, too.
+        """
         for file in self._files:
             if file.is_watched:
-                file.check_unchanged(self._threads)
+                file.check_unchanged(self._threads, again)
 
     def close(self) -> None:
         for source in (*self._files, *self._originals):

@@ -1,7 +1,6 @@
 """One file of a base, and the proof that what was read of it is still there."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +11,7 @@ from hans.core.errors import MismatchError
 from hans.core.pending_file import is_path
 from hans.core.pool import run_tasks
 from hans.files.io.sources import DescriptorSource, Source, new_buffer, open_source
-
-_COARSEST_CLOCK = 2 * 10**9  # nanoseconds; a second write this soon may leave a file's times as they were
-_SAMPLE = 32  # writes through a memory map may do so too, so one read in this many is always repeated
+from hans.files.io.write_times import make_writes_show
 
 
 class BaseFile(Source):
@@ -28,7 +25,16 @@ class BaseFile(Source):
         self.is_watched = True
         self._reads: list[tuple[int, int, int]] = []  # offset, size and checksum, while watched
         self._reads_checked = 0
-        self._take_stamp(_stamp_of(source))
+        self._stamp = _stamp_of(source)
+        self._reads_in_doubt: int | None = None  # how many came before the stamp would have shown any write
+
+    def watch(self) -> None:
+        """A delta is to be written against it."""
+        if not self.is_watched:
+            self.is_watched = True
+            with self._as_it_is_now() as source:
+                if isinstance(source, DescriptorSource) and make_writes_show(source.fileno()):
+                    self._reads_in_doubt = len(self._reads)
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
         if self._source:
@@ -40,12 +46,12 @@ class BaseFile(Source):
             self._reads.append((offset, count, checksum(buffer[:count])))
         return count
 
-    def check_unchanged(self, threads: int | None) -> None:
+    def check_unchanged(self, threads: int | None, again: bool) -> None:
         """Reads again as much as the file's times leave in doubt."""
         with self._as_it_is_now() as source:
             stamp, reads = _stamp_of(source), self._reads
             if stamp and stamp == self._stamp:
-                reads = reads[self._reads_checked :][:: -1 if self._is_recent else -_SAMPLE]
+                reads = reads[0 if again else self._reads_checked : self._reads_in_doubt]
             reads = sorted(set(reads))  # going back in a gzip file starts it over
 
             def compare(task: int, _worker: int) -> None:
@@ -57,7 +63,7 @@ class BaseFile(Source):
             run_tasks(compare, len(reads), threads if stamp else 1)
         self._reads_checked = len(self._reads)
         if stamp != self._stamp:
-            self._take_stamp(stamp)
+            self._stamp, self._reads_in_doubt = stamp, None
 
     def let_go(self) -> None:
         if self._path:
@@ -67,10 +73,6 @@ class BaseFile(Source):
     def close(self) -> None:
         if self._source:
             self._source.close()
-
-    def _take_stamp(self, stamp: tuple[int, ...] | None) -> None:
-        self._stamp = stamp
-        self._is_recent = not stamp or time.time_ns() - stamp[-1] < _COARSEST_CLOCK
 
     @contextmanager
     def _as_it_is_now(self) -> Iterator[Source]:

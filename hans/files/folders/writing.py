@@ -87,7 +87,7 @@ def _complete(plan: Plan, root: Path, found: Occupants, settings: Settings) -> N
 def _finish(plan: Plan, root: Path, settings: Settings, outcome_of_loss: str) -> None:
     _check_whole(plan, outcome_of_loss)
     if settings.base and plan.action is Action.COMPRESS:
-        settings.base.check_unchanged()
+        settings.base.check_unchanged(again=True)
     write_manifest(plan, root, settings)
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 import tarfile
 import tempfile
+import time
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,10 +14,13 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
+from safetensors.numpy import save
 
 import hans
-from hans.files.container import base_file
+from hans.files.container.base import Base
+from hans.files.io import write_times
 from tests.files.bases_helpers import plain, restored, run, version  # noqa: F401
+from tests.files.folder_helpers import make
 
 OLD, NEW = plain(0), plain(1)
 
@@ -196,7 +200,7 @@ def write_delta_while(change, base):
     "change", [rewrite, replace, write_through_a_map, Path.unlink, lambda p: os.truncate(p, 99)]
 )
 def test_a_base_that_changes_under_its_delta_is_an_error(change, is_old, tmp_path, monkeypatch):
-    monkeypatch.setattr(base_file, "_COARSEST_CLOCK", -(10**18) if is_old else 10**18)
+    monkeypatch.setattr(write_times, "_COARSEST_CLOCK", -(10**18) if is_old else 10**18)
     (path := tmp_path / "old").write_bytes(OLD)
     with pytest.raises(hans.MismatchError, match="changed while it was in use"):
         write_delta_while(lambda: change(path), path)
@@ -211,3 +215,29 @@ def test_a_base_in_memory_that_changes_is_an_error():
 def test_a_base_that_is_only_touched_is_still_good(tmp_path):
     (path := tmp_path / "old").write_bytes(OLD)
     assert restored(write_delta_while(lambda: os.utime(path, (1, 1)), path), path) == NEW
+
+
+@pytest.mark.parametrize("room", ["on disk", "/dev/shm"])
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_write_through_a_map_that_was_already_in_use_is_noticed(room, is_folder, tmp_path, monkeypatch):
+    """It leaves the file's times alone. The first of many tensors is hit, after its own delta is finished."""
+    monkeypatch.setattr(write_times, "_COARSEST_CLOCK", 0)
+    tensors = {f"w{number}": np.full(5000, number, "f4") for number in range(8)}
+    source = make(tmp_path / "new", {"a.safetensors": save(tensors), "b.txt": b"b"})
+    with tempfile.TemporaryDirectory(dir=room if os.path.isdir(room) else tmp_path) as folder:
+        (path := Path(folder, "old")).write_bytes(save(tensors))
+        mapped = np.memmap(path, mode="r+")
+        mapped[:] = mapped.copy()
+        time.sleep(0.02)  # past the clock's tick
+        check = Base.check_unchanged
+
+        def write_and_check(base, **options):
+            if is_folder == bool(options):
+                mapped[5000] ^= 1
+            check(base, **options)
+
+        monkeypatch.setattr(Base, "check_unchanged", write_and_check)
+        with pytest.raises(hans.MismatchError, match="changed while it was in use"):
+            hans.compress_file(
+                source if is_folder else source / "a.safetensors", tmp_path / "delta", base=path
+            )
