@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,13 +10,13 @@ from hans.core.errors import HansError, ParameterError
 from hans.files.container.records import SUFFIX
 from hans.files.folders.manifest import Kind, Manifest, read_manifest
 from hans.files.folders.members import fingerprint
-from hans.files.folders.names import MANIFEST, UNFINISHED, WEIGHT_SUFFIXES, find_entry, folded, is_litter
+from hans.files.folders.names import MANIFEST, UNFINISHED, find_entry, folded, has_weight_suffix, is_litter
 from hans.files.folders.plan import Plan
+from hans.files.folders.rivals import Rivals
 from hans.files.folders.survey import locate
 from hans.files.transfer import Action, Settings
 
-_SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
-_INDEX = re.compile(r"(.+)(\.\w+)\.index(.*)\.json")  # such as model.safetensors.index.fp16.json
+_MAX_NAMED = 5
 
 
 @dataclass
@@ -25,20 +24,27 @@ class Occupants:
     """Relative paths."""
 
     replaced: set[str] = field(default_factory=set)  # the result has these names too
-    stale: set[str] = field(default_factory=set)  # the rest of the earlier model
-    stale_folders: set[str] = field(default_factory=set)  # these go if they are left empty
-    strangers: set[str] = field(default_factory=set)  # weights that nothing ties to either model
+    stale: set[str] = field(default_factory=set)  # these would be taken for part of the result
+    strangers: set[str] = field(default_factory=set)  # other weights beside the result's files
+    dropped: set[str] = field(default_factory=set)  # the rest of what the earlier manifest lists
 
     @property
     def going(self) -> set[str]:
         return self.replaced | self.stale
 
     def warn(self, root: Path) -> None:
-        for name in sorted(filter(_has_weight_suffix, self.stale)):
+        for name in sorted(filter(has_weight_suffix, self.stale)):
             message = f"{root / name} is not from this source, and went with the model that it was part of"
             warnings.warn(message, stacklevel=2)
         for name in sorted(self.strangers):
             warnings.warn(f"{root / name} is not from this source, and was left where it is", stacklevel=2)
+        if names := sorted(self.dropped):
+            more = f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
+            warnings.warn(
+                f"{root}: not from this source, so left in place but no longer in the manifest: "
+                f"{', '.join(names[:_MAX_NAMED])}{more}",
+                stacklevel=2,
+            )
 
 
 def check_plan(plan: Plan, root: Path, settings: Settings) -> None:
@@ -71,25 +77,23 @@ def find_occupants(plan: Plan, root: Path) -> Occupants:
     found.replaced |= {
         name for name in names if os.path.dirname(name) in folders and os.path.lexists(root / name)
     }
-    if MANIFEST in names:
-        _find_listed(root, found)
-    families = {_family(name, plan.action) for name in names if _has_weight_suffix(name)}
+    rivals = Rivals(names, SUFFIX * (plan.action is Action.COMPRESS))
     for folder in folders & {"", *map(os.path.dirname, names)}:
         for name in (os.path.join(folder, entry) for entry in os.listdir(root / folder)):
-            if name in names or name in found.stale or (root / name).is_dir() or is_litter(root / name):
+            if name in names or (root / name).is_dir() or is_litter(root / name):
                 continue
-            if _family(name, plan.action) in families:
+            if name in rivals:
                 found.stale.add(name)
-            elif _has_weight_suffix(name):
+            elif has_weight_suffix(name):
                 found.strangers.add(name)
-    found.stale -= names
-    found.stale_folders -= folders
+    if plan.action is Action.COMPRESS:
+        _find_listed(plan, root, found)
     return found
 
 
 def check_no_other_model(found: Occupants, root: Path) -> None:
     """Weights from an earlier model would be loaded in place of this one's, or mixed with them."""
-    for name in sorted(filter(_has_weight_suffix, found.stale | found.strangers)):
+    for name in sorted(filter(has_weight_suffix, found.stale | found.strangers)):
         raise FileExistsError(errno.EEXIST, "File exists, and is not from this source", str(root / name))
 
 
@@ -110,22 +114,31 @@ def check_expendable(plan: Plan, found: Occupants, root: Path, settings: Setting
             raise IsADirectoryError(errno.EISDIR, "Is a folder with other files in it", str(path))
 
 
-def _find_listed(root: Path, found: Occupants) -> None:
-    """What an earlier manifest lists is the earlier model, but for copies that were edited since."""
+def _find_listed(plan: Plan, root: Path, found: Occupants) -> None:
+    """Of an earlier manifest's members, only two kinds go: one of the result's under another stored name,
+    unless it was edited, and a link that would lead nowhere.
+    """
     try:
         manifest = read_manifest(root) or Manifest(())
     except HansError:
         return
-    if manifest.members and (spelt := find_entry(root, MANIFEST)):
+    if manifest.members and (spelt := find_entry(root, MANIFEST)) and spelt.name != MANIFEST:
         found.stale.add(spelt.name)
+    links = {}
     for name, path in locate(root, manifest)[0].items():
-        member, relative = manifest.members[name], path.relative_to(root)
-        if any((root / parent).is_symlink() for parent in relative.parents[:-1]):
-            continue  # it lies outside
-        if member.kind is Kind.FOLDER:
-            found.stale_folders.add(relative.as_posix())
-        elif path.is_symlink() or _is_unedited(path, manifest, name):
+        relative = path.relative_to(root)
+        is_outside = any((root / parent).is_symlink() for parent in relative.parents[:-1])
+        if is_outside or manifest.members[name].kind is Kind.FOLDER or relative.as_posix() in found.replaced:
+            continue
+        if name in plan.manifest.members and (path.is_symlink() or _is_unedited(path, manifest, name)):
             found.stale.add(relative.as_posix())
+            continue
+        found.dropped.add(relative.as_posix())
+        if path.is_symlink():
+            links[relative.as_posix()] = os.path.relpath(os.path.realpath(path), root)
+    found.stale |= {link for link, target in links.items() if target in found.stale}
+    found.strangers -= found.stale
+    found.dropped -= found.stale | found.strangers
 
 
 def _is_unedited(path: Path, manifest: Manifest, name: str) -> bool:
@@ -136,20 +149,6 @@ def _is_unedited(path: Path, manifest: Manifest, name: str) -> bool:
         return fingerprint(path, holder.kind) == (holder.size, holder.check)
     except HansError:  # a damaged container
         return True
-
-
-def _family(name: str, action: Action) -> tuple[str, str]:
-    """The same for a model's one file, its shards and their index, which is never compressed."""
-    folder, file = os.path.split(name)
-    file = _SHARD_NUMBER.sub("", folded(file))
-    if index := _INDEX.fullmatch(file):
-        stem, extension, variant = index.groups()
-        file = stem + variant + extension + SUFFIX * (action is Action.COMPRESS)
-    return folder, file
-
-
-def _has_weight_suffix(name: str) -> bool:
-    return name.lower().endswith(WEIGHT_SUFFIXES)
 
 
 def _is_real_folder(path: Path) -> bool:

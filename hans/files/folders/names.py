@@ -23,6 +23,10 @@ def restored_name(name: str) -> str | None:
     return stem if name[len(stem) :].lower() == SUFFIX and stem not in ("", ".", "..") else None
 
 
+def has_weight_suffix(name: str) -> bool:
+    return name.lower().endswith(WEIGHT_SUFFIXES)
+
+
 def folded(name: str) -> str:
     """The same for all spellings of a name: some file systems change its case, or decompose its accents."""
     return unicodedata.normalize("NFD", name).casefold()

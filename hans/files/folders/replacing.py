@@ -96,7 +96,7 @@ def _swap(found: Occupants, staged: Path, root: Path) -> bool:
             if not is_folder:
                 (staged / name).parent.mkdir(parents=True, exist_ok=True)
                 os.link(root / name, staged / name, follow_symlinks=False)
-            elif name not in found.stale_folders:
+            else:
                 (staged / name).mkdir(parents=True, exist_ok=True)
         for name in [*(name for name, is_folder in reversed(kept) if is_folder), ""]:
             if (staged / name).is_dir():
@@ -154,9 +154,6 @@ def _move_members(plan: Plan, found: Occupants, staged: Path, root: Path) -> Non
         raise
     unmark(root)
     discard(aside.parent)
-    for name in sorted(found.stale_folders, reverse=True):
-        with suppress(OSError):  # it holds the user's files
-            (root / name).rmdir()
 
 
 def _link_or_move(staged: Path, path: Path) -> None:

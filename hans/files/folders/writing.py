@@ -48,8 +48,7 @@ def written_folder(action: Action, source: Path, target: Path, settings: Setting
             if not settings.overwrite:
                 check_no_other_model(found, target)
             _complete(plan, target, found, settings)
-        if settings.overwrite:
-            found.warn(target)
+        found.warn(target)
         yield plan
 
 

@@ -234,5 +234,5 @@ def test_a_replacement_keeps_privacy_edits_and_the_base(tmp_path):
     assert listing(target) == before
     with pytest.warns(UserWarning, match="went with"):
         hans.compress_file(source, target, overwrite=True)
-    assert ((target / "README").read_bytes(), (target / "LICENSE").exists()) == (b"edited", False)
+    assert [(target / name).read_bytes() for name in ("README", "LICENSE")] == [b"edited", b"old"]
     assert [path.stat().st_mode & 0o777 for path in (target, target / "config.json")] == [0o700, 0o600]
