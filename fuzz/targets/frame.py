@@ -58,7 +58,7 @@ def run(data):
         views = [view_of(buffer, "buffer") for buffer in (blob, out, exact_copy(base, strided=True))]
         FrameSet.of(views[0], "blob").read_into(0, *views[1:], 1)
         assert out.tobytes() == content
-    assert frame.has_base or decode_raw(blob).tobytes() == content
+    assert frame.has_base or decode_raw(blob, None, None).tobytes() == content
 
 
 def _assembled(fields, segment_size, segments, checks):
