@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hans.core.errors import HansError, ParameterError
+from hans.files import formats
 from hans.files.container.records import SUFFIX
 from hans.files.folders.manifest import Kind, Manifest, read_manifest
 from hans.files.folders.members import fingerprint
@@ -14,6 +15,7 @@ from hans.files.folders.names import MANIFEST, UNFINISHED, find_entry, folded, h
 from hans.files.folders.plan import Plan
 from hans.files.folders.rivals import Rivals
 from hans.files.folders.survey import locate
+from hans.files.io.sources import open_source
 from hans.files.transfer import Action, Settings
 
 _MAX_NAMED = 5
@@ -87,6 +89,11 @@ def find_occupants(plan: Plan, root: Path) -> Occupants:
             elif has_weight_suffix(name):
                 found.strangers.add(name)
     if plan.action is Action.COMPRESS:
+        found.stale |= {
+            member.name
+            for member in plan.members(Kind.CONTAINER)
+            if os.path.dirname(member.name) in folders and _is_earlier_copy(root / member.name)
+        } - names
         _find_listed(plan, root, found)
     return found
 
@@ -112,6 +119,14 @@ def check_expendable(plan: Plan, found: Occupants, root: Path, settings: Setting
             for entry in path.rglob("*")
         ):
             raise IsADirectoryError(errno.EISDIR, "Is a folder with other files in it", str(path))
+
+
+def _is_earlier_copy(path: Path) -> bool:
+    """Weights in a format that is not parsed, which the first release copied to this name and overwrote."""
+    if has_weight_suffix(path.name) or not path.is_file():
+        return False
+    with open_source(path) as source:
+        return not formats.detect(source)
 
 
 def _find_listed(plan: Plan, root: Path, found: Occupants) -> None:

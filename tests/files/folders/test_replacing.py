@@ -1,9 +1,12 @@
 """Overwriting a folder deletes only what would be loaded with the new weights, or in their place."""
 
+import pickle
+
+import numpy as np
 import pytest
 
 import hans
-from tests.files.folder_helpers import listing, make, shard, sharded
+from tests.files.folder_helpers import MANIFEST, listing, make, shard, sharded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not from this source|added since)")
 A, B, C = shard(1), shard(2), shard(3)
@@ -80,3 +83,10 @@ def test_what_would_be_loaded_with_or_for_the_new_weights_goes(tmp_path, first, 
 )
 def test_no_broken_link_or_second_form_of_a_member_is_left(tmp_path, first, second):
     assert written_in_turn(tmp_path, first, second, False) == second
+
+
+def test_a_container_replaces_the_first_releases_copy_of_the_same_file(tmp_path):
+    old, new = (pickle.dumps(np.random.default_rng(seed).normal(size=20_000).astype("f4")) for seed in (1, 2))
+    target = make(tmp_path / "target", {"weights.pkl": old})
+    hans.compress_file(make(tmp_path / "new", {"weights.pkl": new}), target, overwrite=True)
+    assert listing(target).keys() == {"weights.pkl.hans", MANIFEST}
