@@ -80,6 +80,19 @@ def is_listed(folder: Path, name: str) -> bool:
     return any(_lookup(manifest, prefix + name) for _, manifest, prefix in _manifests(folder))
 
 
+def listed_above(folder: Path) -> dict[str, Member] | None:
+    """For a part of a compressed folder: each stored name under it, with the file or folder that it means."""
+    for _, manifest, way in _manifests(folder):
+        if way and (part := _lookup(manifest, way.removesuffix("/"))):
+            prefix = f"{manifest.holder(part).name}/"
+            return {
+                manifest.stored_name(member).removeprefix(prefix): manifest.holder(member)
+                for member in manifest.members.values()
+                if member.name.startswith(prefix)
+            }
+    return None
+
+
 def check_members(folder: Path, names: Iterable[str]) -> None:
     """Raises if the folder is unfinished, or one of these files is missing or is not the listed container.
 

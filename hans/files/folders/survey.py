@@ -11,6 +11,7 @@ from hans.files.folders.manifest import FILES, LINKS, Kind, Manifest, Member, re
 from hans.files.folders.members import (
     fingerprint,
     foreign_member,
+    listed_above,
     missing_member,
     unfinished,
     unfinished_above,
@@ -45,6 +46,11 @@ class Survey:
         self.has_manifest = False
         self.plan.faults += filter(None, [unfinished_above(root)])
         self._visit(root, "", frozenset(), is_added=False)
+        if not self.plan.faults and not find_entry(root, MANIFEST):
+            try:
+                self._check_part(root, listed_above(root))
+            except CorruptDataError as error:
+                self.plan.faults.append(error)
 
     def warn(self) -> None:
         for files, finding in (
@@ -82,6 +88,26 @@ class Survey:
             # Without a manifest, litter may be the original's own, unless it passes for a container.
             if not is_ours and not (is_litter(path) and (is_added or restored_name(path.name))):
                 self._take_unlisted(path, prefix + name, ancestors | {real}, is_added)
+
+    def _check_part(self, root: Path, listed: dict[str, Member] | None) -> None:
+        """Against the manifest of the folder that `root` is a part of, if it is one."""
+        if listed is None:
+            return
+        known = {find_entry(root, stored) for stored in listed}
+        self.added += (path for path in self.unlisted if path not in known and not is_litter(path))
+        self.has_manifest, self.unlisted = True, []
+        for stored, holder in listed.items():
+            if holder.kind is Kind.FOLDER or _is_dispensable(holder):
+                continue
+            if not (path := find_entry(root, stored)) or not path.is_file():
+                self.missing.append(root / stored)
+                self.plan.faults.append(missing_member(root / stored))
+            elif _mark(path, holder.kind) in (None, (holder.size, holder.check)):
+                continue
+            elif holder.kind is Kind.CONTAINER:
+                self.plan.faults.append(foreign_member(path))
+            else:
+                self.changed.append(path)
 
     def _take_unlisted(self, path: Path, name: str, ancestors: frozenset[Path], is_added: bool) -> None:
         if not path.is_dir() and not path.is_file():
