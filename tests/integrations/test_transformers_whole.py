@@ -109,6 +109,8 @@ def test_weights_that_the_folder_lacks_are_named(plain, recwarn):
     assert not [warning for warning in recwarn if "lacks" in str(warning.message)]
     with pytest.warns(UserWarning, match=r"lacks 1 of the model's weights.*score\.weight"):
         from_pretrained(folder, transformers.AutoModelForSequenceClassification)
+    with pytest.warns(UserWarning, match=r"lacks 2 of the model's weights.*lm_head\.weight"):
+        from_pretrained(folder, vocab_size=60, ignore_mismatched_sizes=True)
 
 
 @pytest.mark.parametrize(

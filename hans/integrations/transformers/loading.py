@@ -77,7 +77,9 @@ def _build(concrete: Any, options: dict[str, Any], wants_report: bool) -> tuple[
 
 def _warn_of_new_weights(root: Path, report: dict[str, Any]) -> None:
     """transformers only logs them, and scripts often turn its log down."""
-    if missing := sorted(report["missing_keys"]):
+    # Names in version 4; in version 5, each comes with its two shapes.
+    reshaped = (entry if isinstance(entry, str) else entry[0] for entry in report["mismatched_keys"])
+    if missing := sorted({*report["missing_keys"], *reshaped}):
         names = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
         message = f"{root} lacks {len(missing)} of the model's weights, which are left untrained: {names}"
         warnings.warn(message, stacklevel=3)
