@@ -24,6 +24,7 @@ from hans.cli.arguments import parse
 from hans.codec import Frame, checksum
 from hans.core.view import view_of
 from hans.files.container import records
+from hans.files.container._runs import read_record, record_header
 from hans.files.container.in_place import Container
 from hans.files.io.sources import open_source
 from tests.codec.samples import bell
@@ -78,7 +79,7 @@ def assembled(options, start, text, *listed):
             payload = resealed_frame(payload)
             if frame := attempt(Frame, view_of(payload, "frame"), "frame"):
                 content = frame.checksum
-        record = records.record_header(kind, note, len(payload), sum(lists["sizes"]), size, content) + payload
+        record = record_header(kind, note, len(payload), sum(lists["sizes"]), size, content) + payload
         for numbers, number in zip(lists.values(), (size, len(record), content), strict=True):
             numbers.append(number)
         container += record
@@ -86,17 +87,17 @@ def assembled(options, start, text, *listed):
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             text = json.dumps(json.loads(text) | lists).encode()
     index, size = text if options & INDEX_IS_ZSTD else zstandard.compress(text, 1), sum(lists["sizes"])
-    header = records.record_header(records.Kind.INDEX, b"", len(index), size, 0, checksum(index))
+    header = record_header(records.Kind.INDEX, b"", len(index), size, 0, checksum(index))
     return container + header + index + records.trailer(len(container), size)
 
 
 def disassembled(container):
     source, listed = open_source(io.BytesIO(container)), []
-    record = records.read_record(source, records.PREAMBLE.size, 0, container[5])
+    record = read_record(source, records.PREAMBLE.size, 0, container[5])
     while record.kind != records.Kind.INDEX:
         fields = RECORD.pack(record.kind, len(record.note), record.size, record.content)
         listed.append(fields + record.note + container[record.payload_start : record.end])
-        record = records.read_record(source, record.end, record.offset + record.size, container[5])
+        record = read_record(source, record.end, record.offset + record.size, container[5])
     return container[4:6], zstandard.decompress(container[record.payload_start : record.end]), *listed
 
 

@@ -45,6 +45,9 @@ class DType:
         numpy: np.dtype[Any] = np.dtype(spelling)
         return numpy
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __str__(self) -> str:
         # Two types are called complex32: the one with a code is read as pairs of float16.
         return f"ml_dtypes.{self.name}" if self.code == DESCRIBED and self.name in BY_NAME else self.name

@@ -1,6 +1,7 @@
 """safe_open and load_file, which mirror the safetensors library."""
 
 from contextlib import ExitStack, suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -100,9 +101,7 @@ class safe_open:
         """The tensor, left compressed. Unless it is tiny, repeated, a view or a delta, nothing is decoded."""
         tensor = self.get_slice(name)._tensor
         check_output_size(tensor.nbytes, self._max_output_size)
-        if isinstance(self._source, Container) and tensor.byte_strides == row_major(
-            tensor.shape, tensor.dtype.itemsize
-        ):
+        if isinstance(self._source, Container) and tensor.is_row_major:
             frames = self._source.frames(tensor.offset, tensor.end)
             if frames:
                 return CompressedTensor._from_frames(tensor.dtype, tensor.shape, frames)
@@ -127,6 +126,28 @@ class safe_open:
     def _check_open(self) -> None:
         if not self._is_open:
             raise ParameterError(f"{self._source.name} is closed")
+
+    def _read_all(self) -> dict[str, Any]:
+        """In the order of the file. What a container holds just as it is wanted is read in one batch."""
+        results: dict[str, Any] = {}
+        starts, targets, reached = [], [], 0
+        container = self._source if isinstance(self._source, Container) and self._device == "cpu" else None
+        for tensor in sorted(self._tensors.values(), key=attrgetter("offset", "name")):
+            is_as_stored = tensor.nbytes and tensor.is_row_major and not tensor.dtype.big_endian
+            if not (container and is_as_stored and tensor.offset >= reached):
+                results[tensor.name] = self._read(tensor, ..., self._device)
+                continue
+            results[tensor.name] = result = empty(tensor.shape, tensor.dtype, self._framework)
+            target, reached = view_of(result, "result"), tensor.end
+            target.advise_huge_pages()
+            starts.append(tensor.offset)
+            targets.append(target)
+        try:
+            if container:
+                container.read_batch(starts, targets)
+        except MismatchError as error:
+            raise wrong_base(error, self._base_hint) from None
+        return results
 
     def _read(self, tensor: Tensor, index: Any, device: str) -> Any:
         self._check_open()
@@ -198,4 +219,4 @@ def load_file(
         path, framework, device=device, base=base, threads=threads, max_output_size=max_output_size
     ) as file:
         check_output_size(sum(tensor.nbytes for tensor in file._tensors.values()), max_output_size)
-        return {name: file.get_tensor(name) for name in file.offset_keys()}
+        return file._read_all()

@@ -1,6 +1,5 @@
 """save_file: tensors to a container that restores to a safetensors file, which is never made in full."""
 
-import json
 from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import accumulate
@@ -11,7 +10,7 @@ import numpy as np
 from hans.codec import check_level
 from hans.core.dtypes import little_endian
 from hans.core.errors import ParameterError
-from hans.core.limits import MAX_HEADER, MAX_TENSORS
+from hans.core.limits import MAX_TENSORS
 from hans.core.view import TensorView, view_of
 from hans.files.container.base import open_base
 from hans.files.container.batches import Options
@@ -20,6 +19,7 @@ from hans.files.container.packing import pack
 from hans.files.formats import safetensors
 from hans.files.formats.contents import NotUnderstood
 from hans.files.formats.safetensors import LABELS
+from hans.files.io._gathering import join_into
 from hans.files.io.outputs import open_output
 from hans.files.io.sources import PathOrFile, Source, name_of
 
@@ -31,11 +31,8 @@ class _JoinedViews(Source):
         self.name, self.size = name, self._starts[-1]
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
-        done, number = 0, bisect_right(self._starts, offset) - 1
-        while done < len(buffer) and number < len(self._views):
-            done += self._views[number].read_into(offset + done - self._starts[number], buffer[done:])
-            number += 1
-        return done
+        number = bisect_right(self._starts, offset) - 1
+        return join_into(self._views, number, offset - self._starts[number], buffer)
 
 
 def save_file(
@@ -58,12 +55,16 @@ def save_file(
         raise ParameterError(f"a file may hold {MAX_TENSORS} tensors, not {len(tensors)}")
     views = {name: _checked_view(name, tensor) for name, tensor in tensors.items()}
     # The widest first, so that every tensor is aligned.
-    views = dict(sorted(views.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
-    source = _JoinedViews([view_of(_header(views, metadata), "header"), *views.values()], name_of(path))
+    views = {
+        name: views[name] for name in sorted(sorted(views), key=lambda name: -views[name].dtype.itemsize)
+    }
     try:
-        contents = safetensors.read(source)
+        header, contents = safetensors.write_header(
+            views, None if metadata is None else _checked_metadata(metadata)
+        )
     except NotUnderstood as error:
         raise ParameterError(f"these tensors make no readable safetensors file: {error}") from error
+    source = _JoinedViews([view_of(header, "header"), *views.values()], name_of(path))
     with open_base(base, threads) as opened:
         check_safe(None, path, opened, is_compressing=True)
         with open_output(path, overwrite=True) as output:
@@ -77,7 +78,7 @@ def _checked_view(name: str, tensor: Any) -> TensorView:
     view = view_of(tensor, f"tensor {name!r}")
     if view.dtype.big_endian and little_endian(view.dtype) in LABELS:
         view = view_of(np.asarray(tensor, little_endian(view.dtype).numpy), name)
-    if view.dtype not in LABELS or (LABELS[view.dtype] == "F4" and not view.shape):
+    if (label := LABELS.get(view.dtype)) is None or (label == "F4" and not view.shape):
         raise ParameterError(
             f"tensor {name!r} has dtype {view.dtype}, which safetensors lacks; use hans.compress"
         )
@@ -102,20 +103,3 @@ def _checked_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
         _check_text(key, "the metadata key")
         _check_text(value, "the metadata value")
     return dict(pairs)
-
-
-def _header(views: dict[str, TensorView], metadata: Mapping[str, str] | None) -> bytes:
-    header: dict[str, Any] = {} if metadata is None else {"__metadata__": _checked_metadata(metadata)}
-    position = 0
-    for name, view in views.items():
-        label = LABELS[view.dtype]
-        shape = (*view.shape[:-1], 2 * view.shape[-1]) if label == "F4" else view.shape
-        header[name] = {"dtype": label, "shape": shape, "data_offsets": [position, position + view.nbytes]}
-        position += view.nbytes
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    if len(text) + 8 > MAX_HEADER:
-        raise ParameterError(
-            f"the names and metadata take {len(text)} bytes, and safetensors allows {MAX_HEADER}"
-        )
-    return len(text).to_bytes(8, "little") + text

@@ -9,7 +9,7 @@ from hans.files.container.records import MAX_PIECE, MAX_RECORD
 from hans.files.io.outputs import Write
 from hans.files.io.sources import new_buffer
 
-MAX_BATCH_RECORDS = 1024
+MAX_BATCH_RECORDS = 4096
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,25 @@
 """Random access to the original bytes of a container."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate
 from typing import Protocol
 
 from hans.codec import Frame, FrameSet, checksum
 from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.lazy_numpy import np
 from hans.core.pool import run_tasks
 from hans.core.view import TensorView, view_of
 from hans.files.container import records
+from hans.files.container._runs import Record, check_listed, decode_frames, listed_records, read_record
 from hans.files.container.base_hint import missing_base
 from hans.files.container.index import find_index
-from hans.files.container.records import Kind, Record
+from hans.files.container.records import Kind
 from hans.files.io.sources import Source, new_buffer
 
 _FRAME_HEADER = 1024  # bytes; enough for the most segments that hans puts in a record
+_FRAME = Kind.FRAME.value
 _NO_SEGMENT = 0, memoryview(b"")
 
 
@@ -21,31 +27,15 @@ class BaseReader(Protocol):
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None: ...
 
 
-def open_frame(source: Source, record: Record, start: memoryview) -> Frame:
-    frame = Frame(view_of(start, "frame"), f"{source.name}, in the record at byte {record.payload_start},")
-    frame.check_length(record.payload_size)
-    if (frame.nbytes, frame.checksum, frame.has_base) != (record.size, record.content, bool(record.note)):
-        raise CorruptDataError(f"{source.name} has a misplaced frame at byte {record.payload_start}")
-    return frame
-
-
-def base_part(
-    source: Source, record: Record, base: BaseReader | None, start: int, size: int
-) -> TensorView | None:
-    """What `size` bytes of a record, from `start` on, were coded against."""
-    if not record.note:
-        return None
+def read_base(base: BaseReader | None, name: str, record: Record, start: int, buffer: memoryview) -> None:
+    """What a record's bytes, from `start` on, were coded against. `name` is the container's."""
     if base is None:
-        raise missing_base(source.name)
-    (offset,), name = records.BASE_NOTE.unpack_from(record.note), record.note[records.BASE_NOTE.size :]
-    buffer = new_buffer(size)
+        raise missing_base(name)
     try:
-        base.read_into(name.decode(errors="surrogatepass"), offset + start, buffer)
+        tensor, offset = records.parse_base_note(record.note)
     except UnicodeDecodeError:
-        raise CorruptDataError(
-            f"{source.name} has an impossible record at byte {record.payload_start}"
-        ) from None
-    return view_of(buffer, "base")
+        raise CorruptDataError(f"{name} has an impossible record at byte {record.payload_start}") from None
+    base.read_into(tensor, offset + start, buffer)
 
 
 class Records(Source):
@@ -56,7 +46,8 @@ class Records(Source):
     def __init__(self, file: Source, base: BaseReader | None, threads: int | None) -> None:
         if file.size is None:
             raise ParameterError(f"{file.name} is a pipe, and reading in place needs a seekable file")
-        self.file, self.name, self._base, self._threads = file, file.name, base, threads
+        self.file, self.name, self._threads = file, file.name, threads
+        self._read_base = partial(read_base, base, file.name)
         self._flags = records.read_flags(file)
         self.needs_base = bool(self._flags & records.HAS_BASE)
         self.size, self._offsets, self._positions = 0, [0], [records.PREAMBLE.size]
@@ -81,17 +72,41 @@ class Records(Source):
         def read_piece(task: int, _worker: int) -> None:
             record = self._record(pieces[task], may_copy)
             start, stop = max(offset, record.offset), min(end, record.offset + record.size)
-            part = buffer[start - offset : stop - offset]
-            if record.kind == Kind.FRAME:
-                self._read_frame(record, start - record.offset, part)
-                return
-            (original,) = records.COPY_NOTE.unpack(record.note)
-            self.read_into(original + start - record.offset, part, may_copy=False)
-            if len(part) == record.size and checksum(part) != record.content:
-                raise CorruptDataError(f"{self.name} is damaged: a repeated tensor fails its checksum")
+            read = self._read_frame if record.kind == Kind.FRAME else self._read_copy
+            read(record, start - record.offset, buffer[start - offset : stop - offset])
 
         run_tasks(read_piece, len(pieces), self._threads)
         return max(end - offset, 0)
+
+    def read_batch(self, starts: list[int], targets: list[TensorView]) -> None:
+        """Fill contiguous targets, whose bytes are in order and disjoint. Records are fetched whole."""
+        ends = [start + target.nbytes for start, target in zip(starts, targets, strict=True)]
+        runs = list(self._runs(starts, ends))
+
+        def read_run(task: int, _worker: int) -> None:
+            numbers = runs[task]
+            position = self._positions[numbers[0]]
+            self.file.fill(position, buffer := new_buffer(self._positions[numbers[-1] + 1] - position))
+            stored = view_of(buffer, "records")
+            run = listed_records(
+                self.name, stored, self._positions, self._offsets, self._checks, numbers, self._flags
+            )
+            if frames := [record for record in run if record.kind == _FRAME]:
+                met = meeting(frames[0], frames[-1])
+                decode_frames(
+                    frames, stored, position, starts[met], targets[met], self._read_base, self._threads
+                )
+            for copy in (record for record in run if record.kind != _FRAME):
+                met = meeting(copy, copy)
+                for start, target in zip(starts[met], targets[met], strict=True):
+                    data = np.asarray(target).reshape(-1).view(np.uint8).data
+                    part = data[max(copy.offset - start, 0) : copy.offset + copy.size - start]
+                    self._read_copy(copy, max(start - copy.offset, 0), part)
+
+        def meeting(first: Record, last: Record) -> slice:
+            return slice(bisect_right(ends, first.offset), bisect_left(starts, last.offset + last.size))
+
+        run_tasks(read_run, len(runs), self._threads)
 
     def stored_size(self, start: int, end: int) -> int:
         """About how many of the container's bytes hold this part of the original."""
@@ -111,7 +126,7 @@ class Records(Source):
             if record.kind != Kind.FRAME or record.note:
                 return None
             frames.append(self.file.read(record.payload_start, record.payload_size))
-            open_frame(self.file, record, memoryview(frames[-1]))
+            record.open_frame(frames[-1])
             if len(frames[-1]) < record.payload_size:
                 raise CorruptDataError(f"{self.name} is truncated")
         return frames
@@ -121,13 +136,9 @@ class Records(Source):
         self.file.close()
 
     def _record(self, piece: int, may_copy: bool = True) -> Record:
-        record = records.read_record(self.file, self._positions[piece], self._offsets[piece], self._flags)
-        is_listed = (record.offset + record.size, record.end, record.content) == (
-            self._offsets[piece + 1],
-            self._positions[piece + 1],
-            self._checks[piece],
-        )
-        if not is_listed or (record.kind == Kind.COPY and not may_copy):
+        record = read_record(self.file, self._positions[piece], self._offsets[piece], self._flags)
+        check_listed(record, self._offsets[piece + 1], self._positions[piece + 1], self._checks[piece])
+        if record.kind == Kind.COPY and not may_copy:
             raise CorruptDataError(f"{self.name} has a misplaced record at byte {self._positions[piece]}")
         return record
 
@@ -143,11 +154,32 @@ class Records(Source):
             bisect_right(self._offsets, start) - 1, bisect_left(self._offsets, end) if start < end else 0
         )
 
+    def _runs(self, starts: list[int], ends: list[int]) -> Iterator[list[int]]:
+        """The numbers of the records that these ranges touch, in runs that are each worth a task."""
+        spans = zip(
+            sorted({*starts} - {*ends}), sorted({*ends} - {*starts}), strict=True
+        )  # neighbours joined
+        numbers, done = sorted({number for span in spans for number in self._pieces(*span)}), 0
+        while done < len(numbers):
+            first = numbers[done]
+            end = (
+                min(bisect_right(at, at[first] + records.RUN) for at in (self._offsets, self._positions)) - 1
+            )
+            run = numbers[done : bisect_left(numbers, end, done + 1)]
+            done += len(run)
+            yield run
+
+    def _read_copy(self, record: Record, start: int, part: memoryview) -> None:
+        (original,) = records.COPY_NOTE.unpack(record.note)
+        self.read_into(original + start, part, may_copy=False)
+        if len(part) == record.size and checksum(part) != record.content:
+            raise CorruptDataError(f"{self.name} is damaged: a repeated tensor fails its checksum")
+
     def _open_frame(self, record: Record, header_size: int = _FRAME_HEADER) -> Frame:
         header = new_buffer(min(record.payload_size, header_size))
         self.file.fill(record.payload_start, header)
         try:
-            return open_frame(self.file, record, header)
+            return record.open_frame(header)
         except CorruptDataError:
             if header_size >= record.payload_size:
                 raise
@@ -160,8 +192,10 @@ class Records(Source):
 
         frames = FrameSet()
         frames.add_part(self._open_frame(record), start, start + len(part), fetch)
-        size = frames.stop - frames.start
-        base = base_part(self.file, record, self._base, frames.start, size)
+        size, base = frames.stop - frames.start, None
+        if record.note:
+            self._read_base(record, frames.start, earlier := new_buffer(size))
+            base = view_of(earlier, "base")
         if frames.count > 1 or size == len(part):
             frames.read_into(start, view_of(part, "out"), base, self._threads)
             return
@@ -179,5 +213,6 @@ class Container(Records):
         super().__init__(file, base, threads)
         index = find_index(file, self._flags, max_output_size)
         self.contents, self.base_hint = index.contents, index.base
-        for entry in zip(index.sizes, index.lengths, index.checks, strict=True):
-            self.add(*entry)
+        self._offsets = list(accumulate(index.sizes, initial=0))
+        self._positions = list(accumulate(index.lengths, initial=records.PREAMBLE.size))
+        self.size, self._checks = self._offsets[-1], index.checks

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from hans.core.errors import CorruptDataError, HansError, ParameterError, Unsupp
 from hans.core.limits import MAX_INDEX
 from hans.core.results import check_index_size
 from hans.files.container import records
+from hans.files.container._runs import Record, read_record, record_header
 from hans.files.container.base_hint import BaseHint, parse_hint
 from hans.files.formats.contents import Contents, NotUnderstood, PastLimit, Tensor
 from hans.files.formats.json_limits import check_list_of_tensors
@@ -35,6 +36,12 @@ class Index:
     checks: list[int]  # each record's `content`
     base: BaseHint | None = None
 
+    def extend(self, entries: Sequence[records.Entry]) -> None:
+        for column, values in zip(
+            (self.sizes, self.lengths, self.checks), zip(*entries, strict=True), strict=True
+        ):
+            column += values
+
 
 def pack_index(index: Index, position: int, name: str) -> bytes:
     """The index record, for `position` in the container, and the trailer."""
@@ -48,7 +55,7 @@ def pack_index(index: Index, position: int, name: str) -> bytes:
             f"{name} is too large: the list of its records takes more than {MAX_INDEX} bytes"
         )
     payload = zstandard.compress(text, 6)
-    header = records.record_header(records.Kind.INDEX, b"", len(payload), size, 0, checksum(payload))
+    header = record_header(records.Kind.INDEX, b"", len(payload), size, 0, checksum(payload))
     return header + payload + records.trailer(position, size)
 
 
@@ -59,7 +66,7 @@ def find_index(source: Source, flags: int, max_output_size: int | None) -> Index
     position, original_size, _ = records.TRAILER.unpack(tail)
     if tail != records.trailer(position, original_size) or position >= size:
         raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
-    return read_index(source, records.read_record(source, position, original_size, flags), max_output_size)
+    return read_index(source, read_record(source, position, original_size, flags), max_output_size)
 
 
 def find_hint(source: Source, max_output_size: int | None = None) -> BaseHint | None:
@@ -72,9 +79,9 @@ def find_hint(source: Source, max_output_size: int | None = None) -> BaseHint | 
         return None
 
 
-def read_index(source: Source, record: records.Record, max_output_size: int | None) -> Index:
+def read_index(source: Source, record: Record, max_output_size: int | None) -> Index:
     """Read the index from its record on, and check that the container ends there."""
-    position = record.end - record.length
+    position = record.start
     payload = source.read(record.payload_start, record.payload_size)
     if record.kind != records.Kind.INDEX or checksum(payload) != record.content:
         raise CorruptDataError(f"{source.name} is damaged or truncated in its index")
@@ -102,7 +109,7 @@ def _as_json(index: Index) -> bytes:
         "problem": contents.problem,
         "metadata": contents.metadata,
         "tensors": [
-            [t.name, _dtype_field(t.dtype), t.shape, t.offset, t.strides, t.declared]
+            (t.name, _dtype_field(t.dtype), t.shape, t.offset, t.strides, t.declared)
             for t in contents.tensors
         ],
         "sizes": index.sizes,
@@ -111,7 +118,7 @@ def _as_json(index: Index) -> bytes:
     }
     if index.base:
         fields["_base"] = index.base.as_json()
-    return json.dumps(fields, separators=(",", ":")).encode()
+    return json.dumps(fields, separators=(",", ":"), check_circular=False).encode()
 
 
 def _dtype_field(dtype: dtypes.DType) -> Any:
@@ -139,10 +146,10 @@ def _pieces(payload: bytes, size: int) -> Iterator[bytes]:
 
 def _parse(source: Source, fields: Any) -> Index:
     if unknown := {key for key in _typed(fields, dict) if not key.startswith("_")} - _KEYS:
-        raise records.unknown(source, f"the unknown key {min(unknown)!r:.80} in its index")
+        raise records.unknown(source.name, f"the unknown key {min(unknown)!r:.80} in its index")
     metadata, problem = _typed(fields["metadata"], dict | None), _typed(fields["problem"], str | None)
     try:
-        tensors = [_parse_tensor(source, *entry) for entry in _typed(fields["tensors"], list)]
+        tensors = _parse_tensors(source, _typed(fields["tensors"], list))
     except _ForeignDtype as error:  # such as another processor's long double; the file can still be restored
         tensors, problem = [], str(error)
     for value in (metadata or {}).values():
@@ -152,29 +159,29 @@ def _parse(source: Source, fields: Any) -> Index:
     return Index(contents, sizes, lengths, checks, parse_hint(fields.get("_base")))
 
 
-def _parse_tensor(
-    source: Source, name: Any, dtype: Any, shape: Any, offset: Any, strides: Any, declared: Any
-) -> Tensor:
-    return Tensor(
-        name,
-        _parse_dtype(source, dtype),
-        tuple(_typed(shape, list)),
-        offset,
-        None if strides is None else tuple(_typed(strides, list)),
-        None if declared is None else _parse_declared(*declared),
-    )
+def _parse_tensors(source: Source, entries: list[Any]) -> list[Tensor]:
+    return [
+        Tensor(
+            name,
+            (type(dtype) is str and dtypes.BY_NAME.get(dtype)) or _parse_dtype(source, dtype),
+            tuple(_typed(shape, list)),
+            offset,
+            None if strides is None else tuple(_typed(strides, list)),
+            None if declared is None else _parse_declared(*declared),
+        )
+        for name, dtype, shape, offset, strides, declared in entries
+    ]
 
 
 def _parse_dtype(source: Source, field: Any) -> dtypes.DType:
+    """One that has no name here."""
     if not isinstance(field, str):
         (text,) = _typed(field, list)
         try:
             return dtypes.from_text(_typed(text, str).encode())
         except UnsupportedFormatError as error:
             raise _ForeignDtype(error) from error
-    if field not in dtypes.BY_NAME:
-        raise records.unknown(source, f"the unknown dtype {field!r:.80} in its index")
-    return dtypes.BY_NAME[field]
+    raise records.unknown(source.name, f"the unknown dtype {field!r:.80} in its index")
 
 
 def _parse_declared(label: Any, shape: Any) -> tuple[str, tuple[int, ...]]:
@@ -190,11 +197,15 @@ def _typed(value: Any, kind: Any) -> Any:
 def _check_numbers(index: Index, original_size: int, position: int) -> None:
     """The bounds on a record keep a container from claiming more than its length could hold."""
     if (
-        not all(type(number) is int for number in index.sizes + index.lengths + index.checks)
+        set(map(type, index.sizes + index.lengths + index.checks)) - {int}
         or not len(index.sizes) == len(index.lengths) == len(index.checks)
-        or not all(0 < size <= records.MAX_PIECE for size in index.sizes)
-        or not all(records.MIN_RECORD <= length <= records.MAX_RECORD for length in index.lengths)
+        or not _are_within(index.sizes, 1, records.MAX_PIECE)
+        or not _are_within(index.lengths, records.MIN_RECORD, records.MAX_RECORD)
         or (sum(index.sizes), records.PREAMBLE.size + sum(index.lengths)) != (original_size, position)
         or any(tensor.nbytes and tensor.end > original_size for tensor in index.contents.tensors)
     ):
         raise ValueError("its numbers do not add up")
+
+
+def _are_within(numbers: list[int], low: int, high: int) -> bool:
+    return not numbers or (low <= min(numbers) and max(numbers) <= high)

@@ -4,11 +4,15 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice, pairwise
+from operator import itemgetter
 
 from hans.codec import checksum
 from hans.core.pool import run_tasks
+from hans.core.view import TensorView, view_of
 from hans.files import formats
 from hans.files.container import coding, records
+from hans.files.container._runs import write_frames
 from hans.files.container.base import Base
 from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
 from hans.files.container.guards import check_input
@@ -22,10 +26,12 @@ from hans.files.io.sources import PipeSource, Source, new_buffer
 
 @dataclass(slots=True)
 class _Job:
-    piece: Piece
+    """A run of pieces that each become a frame, or one other piece."""
+
+    pieces: list[Piece]
     data: memoryview
     records: memoryview  # room for them at first, then the records themselves
-    entries: Sequence[coding.Entry] = ()
+    entries: Sequence[records.Entry] = ()
     checksum: int = 0  # of the data, if it is a copy or has one
 
 
@@ -60,15 +66,13 @@ def pack(
     with Batches(write, options.threads) as batches:
         while jobs := _next_batch(source, pieces, batches):
             run_tasks(partial(_encode, source, jobs, level, base), len(jobs), options.threads)
-            size = sum(job.piece.size for job in jobs)
-            witness.compare(jobs[0].piece.offset, batches.input[:size])
+            size = sum(len(job.data) for job in jobs)
+            witness.compare(jobs[0].pieces[0].offset, batches.input[:size])
             if plan.has_copies:
                 _check_copies(source, jobs, repeated)
             batches.send([job.records for job in jobs])
-            entries = [entry for job in jobs for entry in job.entries]
-            index.sizes += (entry.size for entry in entries)
-            index.lengths += (entry.length for entry in entries)
-            index.checks += (entry.content for entry in entries)
+            for job in jobs:
+                index.extend(job.entries)
             options.progress(size)
     check_unchanged(source)
     if base and plan.has_base:
@@ -82,47 +86,66 @@ def pack(
 
 def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> list[_Job]:
     """A pipe is read here, in order; other sources are read by the workers."""
-    jobs: list[_Job] = []
-    taken = used = 0
-    while used < batches.limit and len(jobs) < MAX_BATCH_RECORDS:
-        piece = next(pieces)
-        data = batches.input[taken : taken + piece.size]
-        size = source.read_into(piece.offset, data) if source.size is None else source.size - piece.offset
+    runs: list[list[Piece]] = []
+    starts: list[tuple[int, int]] = []  # of each run, in the input and in the output
+    taken = used = run_end = 0
+    for piece in islice(pieces, MAX_BATCH_RECORDS):
+        if source.size is None:
+            size = source.read_into(piece.offset, batches.input[taken : taken + piece.size])
+        else:
+            size = source.size - piece.offset
         if size <= 0:
             break
         if size < piece.size:
-            piece, data = replace(piece, size=size, shape=()), data[:size]
-        room = coding.room_for(piece)
-        jobs.append(_Job(piece, data, batches.output[used : used + room]))
-        taken, used = taken + piece.size, used + room
-    return jobs
+            piece = replace(piece, size=size, shape=())
+        is_alone = piece.is_unparsed or piece.is_repeated or piece.copy_of is not None
+        if is_alone or taken + piece.size > run_end:
+            runs.append([])
+            starts.append((taken, used))
+            run_end = 0 if is_alone else taken + records.RUN
+        runs[-1].append(piece)
+        taken, used = taken + piece.size, used + coding.room_for(piece)
+        if used >= batches.limit:
+            break
+    return [
+        _Job(run, batches.input[start[0] : end[0]], batches.output[start[1] : end[1]])
+        for run, (start, end) in zip(runs, pairwise([*starts, (taken, used)]), strict=True)
+    ]
 
 
 def _encode(source: Source, jobs: list[_Job], level: str, base: Base | None, task: int, _worker: int) -> None:
     job = jobs[task]
-    piece, data, earlier = job.piece, job.data, None
-    if source.size is not None and source.read_into(piece.offset, data) < piece.size:
+    first, data = job.pieces[0], job.data
+    if source.size is not None and source.read_into(first.offset, data) < len(data):
         raise changed(source)
-    if piece.is_repeated or piece.copy_of is not None:
+    if first.is_repeated or first.copy_of is not None:
         job.checksum = checksum(data)
-    if piece.is_unparsed:
-        job.entries = coding.write_unparsed(piece, data, job.records, level)
-        job.records = job.records[: sum(entry.length for entry in job.entries)]
-        return
-    if piece.copy_of is not None:
-        entry = coding.write_copy(piece, piece.copy_of, job.checksum, job.records)
+    if first.is_unparsed:
+        job.entries = coding.write_unparsed(first, data, job.records, level)
+    elif first.copy_of is not None:
+        job.entries = [coding.write_copy(first, first.copy_of, job.checksum, job.records)]
     else:
-        if base and piece.base_key is not None:
-            earlier = new_buffer(piece.size)
-            base.read_into(piece.base_key, piece.base_offset, earlier)
-        entry = coding.write_frame(piece, data, job.records, level, earlier)
-    job.entries, job.records = (entry,), job.records[: entry.length]
+        earlier = _read_bases(base, job) if base else None
+        job.entries = write_frames(
+            job.pieces, view_of(data, "data"), earlier, view_of(job.records, "room"), level
+        )
+    job.records = job.records[: sum(map(itemgetter(1), job.entries))]
+
+
+def _read_bases(base: Base, job: _Job) -> TensorView:
+    earlier = new_buffer(len(job.data))
+    for piece in job.pieces:
+        if piece.note:
+            part = earlier[piece.offset - job.pieces[0].offset :][: piece.size]
+            base.read_into(*records.parse_base_note(piece.note), part)
+    return view_of(earlier, "base")
 
 
 def _check_copies(source: Source, jobs: list[_Job], repeated: dict[int, int]) -> None:
     """That each copy equals the very bytes that were coded. `repeated` holds their checksums, by offset."""
     for job in jobs:
-        if job.piece.is_repeated:
-            repeated[job.piece.offset] = job.checksum
-        elif job.piece.copy_of is not None and job.checksum != repeated[job.piece.copy_of]:
+        piece = job.pieces[0]
+        if piece.is_repeated:
+            repeated[piece.offset] = job.checksum
+        elif piece.copy_of is not None and job.checksum != repeated[piece.copy_of]:
             raise changed(source)

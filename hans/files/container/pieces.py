@@ -1,37 +1,33 @@
 """Plans a container: which bytes go into each record, read as what, and against what."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
-from hans.codec import checksum
 from hans.core.dtypes import UINT8, DType
 from hans.files.container.base import Base
-from hans.files.container.records import BASE_NOTE, MAX_NOTE, MAX_PIECE
+from hans.files.container.records import BASE_NOTE, MAX_NOTE, MAX_PIECE, base_note
 from hans.files.formats.contents import Contents, Tensor
+from hans.files.io._gathering import sample_checksums
 from hans.files.io.sources import Source
 
 MIN_BLOCK = 256  # bytes; a smaller tensor costs less among the plain bytes than in its own record
 MAX_LOOKALIKES = 4  # bounds the work on tensors that differ only where they were not sampled
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Piece:
     offset: int
     size: int
     dtype: DType = UINT8
     shape: tuple[int, ...] = ()
     is_quantised: bool = False
-    is_unparsed: bool = False
     is_repeated: bool = False  # a later piece is a copy of this one
+    is_unparsed: bool = False
     copy_of: int | None = None
-    base_key: str | None = None
-    base_offset: int = 0
-
-    @property
-    def base_note(self) -> bytes:
-        key = self.base_key
-        return b"" if key is None else BASE_NOTE.pack(self.base_offset) + key.encode(errors="surrogatepass")
+    note: bytes = b""  # its record's, if it has a base
 
 
 class Plan:
@@ -52,8 +48,9 @@ class Plan:
         """Goes on past the end of the file, which a pipe reveals only when it is reached."""
         position = 0
         for block in self._blocks:
-            for offset in range(position, block.offset, MAX_PIECE):
-                yield Piece(offset, min(block.offset - offset, MAX_PIECE), is_unparsed=True)
+            if position < block.offset:
+                for offset in range(position, block.offset, MAX_PIECE):
+                    yield Piece(offset, min(block.offset - offset, MAX_PIECE), is_unparsed=True)
             original = self._copies.get(block.offset)
             yield from self._cut(block) if original is None else self._copy(original, block.offset)
             position = block.end
@@ -66,34 +63,31 @@ class Plan:
         for piece in self._cut(original):
             yield Piece(offset + piece.offset - original.offset, piece.size, copy_of=piece.offset)
 
-    def _cut(self, block: Tensor) -> Iterator[Piece]:
+    def _cut(self, block: Tensor) -> list[Piece]:
         """Into equal pieces, each a whole number of the largest sub-arrays that suit."""
-        inner = block.shape[1:]
+        kind = block.declared is not None, block.offset in self._repeated
+        if block.nbytes <= MAX_PIECE // 8 and block.offset not in self._matches:
+            return [Piece(block.offset, block.nbytes, block.dtype, block.shape, *kind)]
+        inner, pieces = block.shape[1:], []
         while inner and math.prod(inner) * block.dtype.itemsize > MAX_PIECE // 8:
             inner = inner[1:]
         unit = min(math.prod(inner) * block.dtype.itemsize, MAX_PIECE)
-        key, base_size = self._matches.get(block.offset, (None, 0))
+        key, base_size = self._matches.get(block.offset, ("", 0))
         shared = min(base_size, block.nbytes) // unit * unit  # a grown vocabulary shares its first rows
-        for start, end, base_key in ((0, shared, key), (shared, block.nbytes, None)):
+        for start, end in ((0, shared), (shared, block.nbytes)):
             units = -(-(end - start) // unit)
             step = unit * -(-units // -(-units // (MAX_PIECE // unit))) if units else 1
             for at in range(start, end, step):
-                size = min(step, end - at)
-                yield Piece(
-                    block.offset + at,
-                    size,
-                    block.dtype,
-                    (size // unit, *inner),
-                    is_quantised=block.declared is not None,
-                    is_repeated=block.offset in self._repeated,
-                    base_key=base_key,
-                    base_offset=at,
+                size, note = min(step, end - at), base_note(key, at) if at < shared else b""
+                pieces.append(
+                    Piece(block.offset + at, size, block.dtype, (size // unit, *inner), *kind, note=note)
                 )
+        return pieces
 
 
 def _disjoint(blocks: list[Tensor]) -> list[Tensor]:
     kept: list[Tensor] = []
-    for block in sorted(blocks, key=lambda block: block.offset):
+    for block in sorted(blocks, key=attrgetter("offset")):
         if block.nbytes >= MIN_BLOCK and (not kept or block.offset >= kept[-1].end):
             kept.append(block)
     return kept
@@ -101,22 +95,22 @@ def _disjoint(blocks: list[Tensor]) -> list[Tensor]:
 
 def _find_repeats(source: Source, blocks: list[Tensor], file_size: int) -> dict[int, Tensor]:
     """Maps a block's offset to an earlier block with the same bytes."""
-    by_size: dict[int, list[Tensor]] = {}
-    for block in blocks:
-        if block.end <= file_size:
-            by_size.setdefault(block.nbytes, []).append(block)
-    copies = {}
-    for size, group in by_size.items():
-        originals: dict[int, list[Tensor]] = {}
-        for block in group if len(group) > 1 else ():
-            samples = b"".join(source.read(block.offset + (size - 64) * i // 4, 64) for i in range(5))
-            alike = originals.setdefault(checksum(samples), [])
-            for earlier in alike[:MAX_LOOKALIKES]:
-                if same_bytes(source, earlier.offset, source, block.offset, size):
-                    copies[block.offset] = earlier
-                    break
-            else:
-                alike.append(block)
+    blocks = [block for block in blocks if block.end <= file_size]
+    sizes = Counter(block.nbytes for block in blocks)
+    blocks = [block for block in blocks if sizes[block.nbytes] > 1]
+    keys = list(zip((block.nbytes for block in blocks), sample_checksums(source, blocks), strict=True))
+    counts, copies = Counter(keys), {}
+    originals: dict[tuple[int, int], list[Tensor]] = {}
+    for block, key in zip(blocks, keys, strict=True):
+        if counts[key] == 1:
+            continue
+        alike = originals.setdefault(key, [])
+        for earlier in alike[:MAX_LOOKALIKES]:
+            if same_bytes(source, earlier.offset, source, block.offset, block.nbytes):
+                copies[block.offset] = earlier
+                break
+        else:
+            alike.append(block)
     return copies
 
 

@@ -2,29 +2,33 @@
 
 import tempfile
 from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from hans.codec import FrameSet, checksum
+from hans.codec import checksum
 from hans.core.errors import CorruptDataError, MismatchError
 from hans.core.pool import run_tasks
 from hans.core.view import view_of
 from hans.files.container import records
+from hans.files.container._runs import Record, decode_frames, read_records
 from hans.files.container.base import Base
 from hans.files.container.base_hint import missing_base, wrong_base
 from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
-from hans.files.container.in_place import Records, base_part, open_frame
+from hans.files.container.in_place import Records, read_base
 from hans.files.container.index import Index, find_hint, read_index
-from hans.files.container.records import Kind, Record
+from hans.files.container.records import Kind
 from hans.files.io.outputs import Write
 from hans.files.io.sources import FileSource, PipeSource, Source, new_buffer
 
 
 @dataclass(slots=True)
 class _Job:
-    record: Record
-    payload: memoryview
+    """A run of frames' records, or one copy."""
+
+    run: list[Record]
+    stored: memoryview  # from the first one's payload on
     data: memoryview
 
 
@@ -52,8 +56,9 @@ def unpack(
             source = source if source.size is not None else spool(source, cleanup)
             written = passed = Records(source, base, options.threads)  # so a damaged index costs no data
         batches = cleanup.enter_context(Batches(write, options.threads))
-        record = records.read_record(source, records.PREAMBLE.size, 0, flags)
-        seen: list[tuple[int, int, int]] = []
+        ahead = read_records(source, records.PREAMBLE.size, flags)
+        record = next(ahead)
+        seen: list[records.Entry] = []
         copies: list[Record] = []
         while record.kind != Kind.INDEX:
             start = record.payload_start
@@ -61,19 +66,20 @@ def unpack(
                 _check_repeats_no_copy(source, record, copies)
                 copies.append(record)
                 batches.wait()
-            jobs, following = _next_batch(source, record, flags, batches)
+            jobs, following = _next_batch(source, record, ahead, batches)
             try:
                 run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
             except MismatchError as error:
                 raise wrong_base(error, find_hint(source, max_output_size)) from None
-            batches.send([batches.output[: sum(job.record.size for job in jobs)]])
+            batches.send([batches.output[: sum(len(job.data) for job in jobs)]])
             if isinstance(following, CorruptDataError):
                 raise following
             record = following
-            for job in jobs:
-                seen.append((job.record.size, job.record.length, job.record.content))
-                if passed:
-                    passed.add(*seen[-1])
+            entries = [each.entry for job in jobs for each in job.run]
+            seen += entries
+            if passed:
+                for entry in entries:
+                    passed.add(*entry)
             options.progress(record.payload_start - start)
         index = read_index(source, record, max_output_size)
         if list(zip(index.sizes, index.lengths, index.checks, strict=True)) != seen:
@@ -94,49 +100,65 @@ def _check_repeats_no_copy(source: Source, record: Record, copies: list[Record])
     (original,) = records.COPY_NOTE.unpack(record.note)
     following = bisect_right(copies, original, key=lambda copy: copy.offset + copy.size)
     if following < len(copies) and copies[following].offset < original + record.size:
-        raise CorruptDataError(f"{source.name} has an impossible record at byte {record.end - record.length}")
+        raise CorruptDataError(f"{source.name} has an impossible record at byte {record.start}")
 
 
 def _next_batch(
-    source: Source, record: Record, flags: int, batches: Batches
+    source: Source, record: Record, ahead: Iterator[Record], batches: Batches
 ) -> tuple[list[_Job], Record | CorruptDataError]:
     """The batch, and the record after it; or what is wrong with that, which must not cost the batch.
 
     A copy starts a batch of its own, so that what it repeats has been written.
     """
-    jobs: list[_Job] = []
-    start, used = record.offset, 0
-    while True:
-        payload = batches.input[used : used + record.payload_size]
+    runs: list[list[Record]] = []
+    offset, position, run_end = record.offset, record.payload_start, 0
+    following: Record | CorruptDataError = record
+    for _ in range(MAX_BATCH_RECORDS):
         if source.size is None:
-            source.fill(record.payload_start, payload)
-        jobs.append(_Job(record, payload, batches.output[record.offset - start :][: record.size]))
-        used += record.payload_size
+            source.fill(
+                record.payload_start, batches.input[record.payload_start - position : record.end - position]
+            )
+        if record.offset + record.size > run_end:
+            runs.append([])
+            run_end = record.offset + records.RUN if record.kind == Kind.FRAME else 0
+        runs[-1].append(record)
         try:
-            record = records.read_record(source, record.end, record.offset + record.size, flags)
+            following = record = next(ahead)
         except CorruptDataError as error:
-            return jobs, error
-        is_full = max(used, record.offset - start) >= batches.limit or len(jobs) >= MAX_BATCH_RECORDS
-        if is_full or record.kind != Kind.FRAME:
-            return jobs, record
+            following = error
+            break
+        if max(record.start - position, record.offset - offset) >= batches.limit or record.kind != Kind.FRAME:
+            break
+    jobs = [
+        _Job(
+            run,
+            batches.input[run[0].payload_start - position : run[-1].end - position],
+            batches.output[run[0].offset - offset : run[-1].offset + run[-1].size - offset],
+        )
+        for run in runs
+    ]
+    return jobs, following
 
 
 def _decode(
     source: Source, jobs: list[_Job], base: Base | None, written: Source | None, task: int, _worker: int
 ) -> None:
-    record, payload, data = jobs[task].record, jobs[task].payload, jobs[task].data
-    if record.kind == Kind.COPY:
-        (original,) = records.COPY_NOTE.unpack(record.note)
-        if (
-            written is None
-            or written.read_into(original, data) < len(data)
-            or checksum(data) != record.content
-        ):
+    job, first = jobs[task], jobs[task].run[0]
+    if first.kind == Kind.COPY:
+        (original,) = records.COPY_NOTE.unpack(first.note)
+        is_whole = written is not None and written.read_into(original, job.data) == first.size
+        if not is_whole or checksum(job.data) != first.content:
             raise CorruptDataError(f"{source.name} is damaged: a repeated tensor fails its checksum")
         return
     if source.size is not None:
-        source.fill(record.payload_start, payload)
-    earlier = base_part(source, record, base, 0, record.size)
-    frames = FrameSet()
-    frames.add_part(open_frame(source, record, payload), 0, record.size, lambda offset, _: payload[offset:])
-    frames.read_into(0, view_of(data, "out"), earlier, 1)
+        source.fill(first.payload_start, job.stored)
+    stored, targets = view_of(job.stored, "records"), [view_of(job.data, "out")]
+    decode_frames(
+        job.run,
+        stored,
+        first.payload_start,
+        [first.offset],
+        targets,
+        partial(read_base, base, source.name),
+        1,
+    )

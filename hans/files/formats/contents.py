@@ -1,11 +1,12 @@
 """What a model file holds, and where."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from hans.core.dtypes import DType
 from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_RANK, MAX_TENSORS
+from hans.files.formats._meters import are_sizes as are_sizes
+from hans.files.formats._meters import dense_size
 
 
 class NotUnderstood(Exception):
@@ -43,7 +44,7 @@ class TooDeep(PastLimit):
         super().__init__(f"it is nested more than {MAX_NESTING} deep")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Tensor:
     """`strides` is in bytes, and None for row-major order.
 
@@ -57,31 +58,33 @@ class Tensor:
     offset: int
     strides: tuple[int, ...] | None = None
     declared: tuple[str, tuple[int, ...]] | None = None
+    nbytes: int = field(init=False)
+    end: int = field(init=False)
 
     def __post_init__(self) -> None:
         label, declared_shape = self.declared or ("", ())
-        if max(len(self.shape), len(declared_shape)) > MAX_RANK:
+        if len(self.shape) > MAX_RANK or len(declared_shape) > MAX_RANK:
             raise TooManyDimensions
         if not isinstance(self.name, str) or not isinstance(label, str):
             raise NotUnderstood("a tensor's name or type is not text")
-        if not (
-            are_sizes((self.offset, *self.shape, *(self.strides or ()), *declared_shape))
-            and (self.strides is None or len(self.strides) == len(self.shape))
-            and math.prod(filter(None, self.shape)) * max(self.dtype.itemsize, 1) < 2**63
+        self.nbytes, strides = dense_size(self.shape, self.dtype.itemsize), self.strides
+        if (
+            self.nbytes < 0
+            or not are_sizes((self.offset, *declared_shape))
+            or (strides is not None and not (are_sizes(strides) and len(strides) == len(self.shape)))
         ):
             raise NotUnderstood(f"tensor {self.name!r:.200} has an impossible shape or position")
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        self.end = self.offset + (
+            self.nbytes if strides is None else span(self.shape, strides, self.dtype.itemsize)
+        )
 
     @property
     def byte_strides(self) -> tuple[int, ...]:
         return row_major(self.shape, self.dtype.itemsize) if self.strides is None else self.strides
 
     @property
-    def end(self) -> int:
-        return self.offset + span(self.shape, self.byte_strides, self.dtype.itemsize)
+    def is_row_major(self) -> bool:
+        return self.strides is None or self.strides == row_major(self.shape, self.dtype.itemsize)
 
 
 @dataclass
@@ -106,10 +109,6 @@ class Contents:
             self.tensors = [tensor for tensor in self.tensors if tensor.end <= size]
             self.problem = f"it is truncated: it has {size} bytes, and its tensors need {needed}"
             self.is_suspect = True
-
-
-def are_sizes(numbers: Iterable[object]) -> bool:
-    return all(type(number) is int and 0 <= number < 2**63 for number in numbers)
 
 
 def row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

@@ -2,10 +2,14 @@
 
 import json
 import math
+from functools import lru_cache
+from json.encoder import encode_basestring_ascii
 from typing import Any
 
-from hans.core.dtypes import BY_NAME, SAFETENSORS_NAMES, UINT8
+from hans.core.dtypes import BY_NAME, SAFETENSORS_NAMES, UINT8, DType
+from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER
+from hans.core.view import TensorView
 from hans.files.formats.contents import Contents, NotUnderstood, Tensor, are_sizes
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.formats.json_limits import check_list_of_tensors
@@ -47,3 +51,36 @@ def _tensor(name: str, entry: dict[str, Any], data_start: int) -> Tensor:
     is_pairs = label == "F4" and shape[-1] % 2 == 0
     stored_shape = (*shape[:-1], shape[-1] // 2) if is_pairs else (end - start,)
     return Tensor(name, dtype or UINT8, stored_shape, data_start + start, declared=(str(label), shape))
+
+
+def write_header(views: dict[str, TensorView], metadata: dict[str, str] | None) -> tuple[bytes, Contents]:
+    """The start of a file of these tensors, end to end, and what `read` would find in it."""
+    fields = [] if metadata is None else [f'"__metadata__":{json.dumps(metadata, separators=(",", ":"))}']
+    start, tensors = 0, []
+    for name, view in views.items():
+        end, (text, declared) = start + view.nbytes, _describe(view.dtype, view.shape)
+        fields.append(f'{encode_basestring_ascii(name)}:{{{text},"data_offsets":[{start},{end}]}}')
+        tensors.append(Tensor(name, view.dtype, view.shape, start, None, declared))
+        start = end
+    header = f"{{{','.join(fields)}}}".encode()
+    header += b" " * (-len(header) % 8)
+    if (size := 8 + len(header)) > MAX_HEADER:
+        raise ParameterError(
+            f"the names and metadata take {len(header)} bytes, and safetensors allows {MAX_HEADER}"
+        )
+    for tensor in tensors:
+        tensor.offset, tensor.end = size + tensor.offset, size + tensor.end
+    return len(header).to_bytes(8, "little") + header, Contents(
+        "safetensors", tensors, list(tensors), metadata
+    )
+
+
+@lru_cache(256)
+def _describe(dtype: DType, shape: tuple[int, ...]) -> tuple[str, tuple[str, tuple[int, ...]] | None]:
+    """Two fields of a tensor's entry, and its `declared`."""
+    label = LABELS[dtype]
+    shape = (*shape[:-1], 2 * shape[-1]) if label == "F4" else shape
+    return f'"dtype":"{label}","shape":[{",".join(map(str, shape))}]', (
+        label,
+        shape,
+    ) if label == "F4" else None

@@ -16,6 +16,7 @@ import hans
 from hans.codec import checksum
 from hans.files import saving
 from hans.files.container import base, in_place, index, records
+from hans.files.container._runs import record_header
 from hans.files.formats._meters import JsonMeter, PickleMeter
 from tests.files import forged, hostile
 from tests.files.forged import load, restore
@@ -68,7 +69,7 @@ def test_nothing_is_written_that_could_not_be_read(monkeypatch):
 
 
 def index_record_claiming(size):
-    return records.preamble(0) + records.record_header(records.Kind.INDEX, b"", size, 0, 0, checksum(b""))
+    return records.preamble(0) + record_header(records.Kind.INDEX, b"", size, 0, 0, checksum(b""))
 
 
 @pytest.mark.parametrize(
@@ -173,8 +174,9 @@ def count_calls(monkeypatch, owner, name):
 def test_tiny_tensors_share_one_decoding_of_their_segment(monkeypatch):
     tensors = {f"{i:04}": noise(16, i) for i in range(1000)}
     hans.save_file(tensors, file := io.BytesIO())
-    frames_opened = count_calls(monkeypatch, in_place, "open_frame")
-    assert all((x == tensors[name]).all() for name, x in load(file.getvalue()).items())
+    frames_opened = count_calls(monkeypatch, in_place.Records, "_open_frame")
+    with hans.safe_open(io.BytesIO(file.getvalue())) as reader:
+        assert all((reader.get_tensor(name) == x).all() for name, x in tensors.items())
     assert len(frames_opened) == 1
 
 
