@@ -3,22 +3,11 @@
 import ctypes
 import functools
 import itertools
-from concurrent.futures import Executor, Future
 
 from hans.files.container import batches
 from hans.files.io.sources import new_buffer
 
 PR_SET_THP_DISABLE = 41
-
-
-class Inline(Executor):
-    def __init__(self, *_):
-        pass
-
-    def submit(self, function, *arguments):
-        future = Future()
-        future.set_result(function(*arguments))
-        return future
 
 
 @functools.cache
@@ -30,5 +19,5 @@ def take():
     ctypes.CDLL(None).prctl(
         PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0))
     )  # huge pages are slow to clear
-    batches.ThreadPoolExecutor = Inline
+    batches.start_writer = lambda write, parts: write(parts)
     batches.new_buffer = lambda size: next(_buffers(size))

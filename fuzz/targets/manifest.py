@@ -9,8 +9,8 @@ from pathlib import Path
 from fuzz import parts
 from fuzz.checks import MAX_OUTPUT, attempt
 from hans import decompress_file
-from hans.files.folders import check_members, find_member
 from hans.files.folders.manifest import parse_manifest
+from hans.files.folders.members import check_members, find_member
 from hans.files.folders.names import MANIFEST
 from tests.golden.makers.listed_folder import FOLDER
 from tests.reference.conventions import crc

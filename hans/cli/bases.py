@@ -2,13 +2,13 @@
 
 import argparse
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from hans.cli.hub import Request, fetch, is_hub_id
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_path
 from hans.files.container import records
@@ -18,10 +18,16 @@ from hans.files.container.batches import Options
 from hans.files.container.guards import check_safe
 from hans.files.container.index import find_hint
 from hans.files.container.unpacking import spool
-from hans.files.folders import WEIGHT_SUFFIXES
+from hans.files.folders.names import WEIGHT_SUFFIXES
 from hans.files.io.sources import PipeSource, SourceFile, name_of, open_source
 from hans.files.io.walk import walk
 from hans.files.rebasing import original_of
+
+
+def is_hub_id(name: str) -> bool:
+    """Only owner/name, with neither on disk, so that a mistyped path is not sent to the Hub."""
+    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith(WEIGHT_SUFFIXES)
+    return bool(has_form) and not os.path.lexists(name.partition("/")[0])
 
 
 @contextmanager
@@ -36,6 +42,8 @@ def open_inputs(
         is_hub_model = isinstance(source, str) and is_hub_id(source)
         _check_options(arguments, source, target, is_hub_model)
         if is_hub_model:
+            from hans.cli.hub import Request, fetch
+
             request = Request(source, arguments.revision, arguments.include, arguments.exclude)
             source = cleanup.enter_context(fetch(arguments, request)).folder
         base = _open(arguments, arguments.base, None, cleanup)
@@ -71,6 +79,8 @@ def _open(
 ) -> Base | None:
     if not (on_hub := _hub_base(location)):
         return cleanup.enter_context(open_base(location, arguments.threads))
+    from hans.cli.hub import Request, fetch
+
     model, revision = on_hub
     snapshot = cleanup.enter_context(fetch(arguments, Request(model, revision or commit, is_base=True)))
     hint = BaseHint(model, snapshot.commit)

@@ -8,16 +8,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hans.cli.bases import open_inputs
+from hans.cli.bases import is_hub_id, open_inputs
 from hans.cli.display import human, progress_bar, report, share
-from hans.cli.hub import is_hub_id
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_partial, is_path
 from hans.files.container.batches import Options
 from hans.files.container.records import SUFFIX
 from hans.files.converting import convert
-from hans.files.folders import is_litter, restored_name
-from hans.files.folders.members import unfinished
+from hans.files.folders.names import is_litter, restored_name
 from hans.files.io.sources import name_of
 from hans.files.io.walk import identity, walk
 from hans.files.transfer import Action, Settings
@@ -33,6 +31,8 @@ def files_of(source: Any) -> list[Any]:
     """The files to list or to measure, without what hans and macOS keep beside them."""
     if not _is_folder(source):
         return [source]
+    from hans.files.folders.members import unfinished
+
     if error := unfinished(Path(source)):
         warnings.warn(str(error), stacklevel=2)
     files = (Path(source, file) for file in walk(Path(source)).files if not any(map(is_partial, file.parts)))

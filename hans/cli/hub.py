@@ -2,8 +2,6 @@
 
 import argparse
 import logging
-import os
-import re
 import sys
 import tempfile
 import warnings
@@ -15,7 +13,6 @@ from typing import Any
 
 from hans.cli.hub_files import Sizes, bytes_by_format, files_in, point_out_formats, what_is_lacking
 from hans.core.errors import HansError, ParameterError
-from hans.files.folders import WEIGHT_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -31,12 +28,6 @@ class Request:
 class Snapshot:
     folder: Path
     commit: str
-
-
-def is_hub_id(name: str) -> bool:
-    """Only owner/name, with neither on disk, so that a mistyped path is not sent to the Hub."""
-    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not name.endswith(WEIGHT_SUFFIXES)
-    return bool(has_form) and not os.path.lexists(name.partition("/")[0])
 
 
 @contextmanager

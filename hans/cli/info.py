@@ -12,7 +12,7 @@ from hans.files.container.base import open_model
 from hans.files.container.base_hint import BaseHint
 from hans.files.container.in_place import Container
 from hans.files.container.unpacking import spool
-from hans.files.folders import WEIGHT_SUFFIXES
+from hans.files.folders.names import WEIGHT_SUFFIXES
 from hans.files.formats import detect
 from hans.files.io.sources import PipeSource, open_source
 

@@ -7,8 +7,8 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
-from hans.cli import bench, convert, info, verify
 from hans.cli.arguments import parse
 from hans.cli.display import complain
 from hans.core.errors import (
@@ -19,13 +19,8 @@ from hans.core.errors import (
     UnsupportedFormatError,
 )
 
-COMMANDS = {
-    "compress": convert.run,
-    "decompress": convert.run,
-    "verify": verify.run,
-    "info": info.run,
-    "bench": bench.run,
-}
+# The module of each command that has no module of its own name. Only the chosen one is loaded.
+MODULES = {"compress": "convert", "decompress": "convert"}
 EXIT_STATUSES: dict[type[Exception], int] = {
     ParameterError: 2,
     UnsupportedFormatError: 5,  # first, since an unknown mode is both
@@ -78,7 +73,9 @@ def _run(arguments: argparse.Namespace, name: str) -> int:
         warnings.simplefilter("ignore" if arguments.quiet else "always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
         try:
-            COMMANDS[arguments.command](arguments, name)
+            import_module(f"hans.cli.{MODULES.get(arguments.command, arguments.command)}").run(
+                arguments, name
+            )
         except BrokenPipeError:
             raise
         except (HansError, OSError, MemoryError) as error:

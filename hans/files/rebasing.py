@@ -1,7 +1,6 @@
 """Moves a delta to another base, or to none, by way of its original."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,6 +44,8 @@ def original_of(
     if is_stored and not is_folder and not overwrite:
         refuse_existing(Path(dst))
     beside = Path(dst).resolve().parent if is_stored else None
+    import tempfile  # slow to load, and seldom needed
+
     with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".rebase.", beside) as room:
         original = Path(room, "original")
         convert(Action.DECOMPRESS, src, original, Settings("small", old_base, False, None, options))

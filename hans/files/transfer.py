@@ -9,11 +9,9 @@ from hans.core.results import check_output_size
 from hans.files.container.base import Base
 from hans.files.container.batches import Options
 from hans.files.container.guards import check_safe
-from hans.files.container.packing import pack
-from hans.files.container.pieces import same_bytes
 from hans.files.container.unpacking import unpack
 from hans.files.io.outputs import Output, open_output
-from hans.files.io.sources import FileSource, Source, new_buffer, open_source
+from hans.files.io.sources import FileSource, Source, new_buffer, open_source, same_bytes
 
 
 class Action(enum.Enum):
@@ -83,6 +81,8 @@ class Transfer:
 
     def _convert(self, source: Source, output: Output, settings: Settings) -> None:
         if self.action is Action.COMPRESS:
+            from hans.files.container.packing import pack  # restoring starts sooner without it
+
             pack(source, output.write, settings.level, settings.base, self.place, settings.options)
         elif self.action is Action.DECOMPRESS:
             unpack(

@@ -11,6 +11,7 @@ import pytest
 import hans
 from hans.cli.main import main
 from hans.files import transfer
+from hans.files.container import packing
 from tests.files.helpers import as_safetensors, model, packed, snapshot, tensor
 
 MODEL = as_safetensors(model())
@@ -56,7 +57,7 @@ def test_rm_on_a_folder_leaves_what_links_point_to(run):
 
 def test_rm_keeps_the_source_if_the_result_is_wrong(run, monkeypatch):
     other = packed(MODEL[:-1] + b"?")
-    monkeypatch.setattr(transfer, "pack", lambda _, write, *__: write(memoryview(other)))
+    monkeypatch.setattr(packing, "pack", lambda _, write, *__: write(memoryview(other)))
     status, _, err = run("compress m.safetensors --rm")
     assert (status, Path("m.safetensors").read_bytes()) == (1, MODEL)
     assert "was therefore kept" in err

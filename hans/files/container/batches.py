@@ -1,7 +1,7 @@
 """Bounded memory for whole files: records go in batches, and one batch is written while the next is coded."""
 
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hans.core.pool import thread_count
@@ -25,28 +25,45 @@ class Batches:
         self.limit = 2 * MAX_PIECE * thread_count(threads, 16)
         capacity = self.limit + MAX_RECORD
         self.input, self.output, self._draining = (new_buffer(capacity) for _ in range(3))
-        self._write, self._writer = write, ThreadPoolExecutor(1, "hans-writer")
-        self._written: Future[None] | None = None
+        self._write = write
+        self._writer: threading.Thread | None = None
+        self._error: BaseException | None = None
 
     def send(self, parts: Sequence[memoryview]) -> None:
         """Queue parts of `output`, which then becomes the other buffer."""
         self.wait()
-        self._written = self._writer.submit(self._write_all, parts)
+        self._writer = start_writer(self._write_all, parts)
         self.output, self._draining = self._draining, self.output
 
     def wait(self) -> None:
-        if self._written:
-            self._written.result()
+        if self._writer:
+            self._writer.join()
+        if self._error:
+            raise self._error
 
     def __enter__(self) -> "Batches":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # After Ctrl-C, do not wait on a pipe that nobody reads.
-        self._writer.shutdown(wait=kind is None or issubclass(kind, Exception))
         if kind is None:
             self.wait()
+        elif self._writer and issubclass(
+            kind, Exception
+        ):  # after Ctrl-C, do not wait on a pipe that nobody reads
+            self._writer.join()
 
     def _write_all(self, parts: Sequence[memoryview]) -> None:
-        for part in parts:
-            self._write(part)
+        try:
+            for part in parts:
+                self._write(part)
+        except BaseException as error:
+            self._error = error
+
+
+def start_writer(
+    write: Callable[[Sequence[memoryview]], None], parts: Sequence[memoryview]
+) -> threading.Thread | None:
+    """Not concurrent.futures, which loads logging and so slows the command's start."""
+    writer = threading.Thread(target=write, args=(parts,), name="hans-writer")
+    writer.start()
+    return writer

@@ -60,13 +60,17 @@ def pack_index(index: Index, position: int, name: str) -> bytes:
 
 
 def find_index(source: Source, flags: int, max_output_size: int | None) -> Index:
-    """Read the index of a seekable container, from its end."""
+    return read_index(source, find_index_record(source, flags), max_output_size)
+
+
+def find_index_record(source: Source, flags: int) -> Record:
+    """Of a seekable container, from its end."""
     size = source.size or 0
     tail = source.read(max(size - records.TRAILER.size, 0), records.TRAILER.size).ljust(records.TRAILER.size)
     position, original_size, _ = records.TRAILER.unpack(tail)
     if tail != records.trailer(position, original_size) or position >= size:
         raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
-    return read_index(source, read_record(source, position, original_size, flags), max_output_size)
+    return read_record(source, position, original_size, flags)
 
 
 def find_hint(source: Source, max_output_size: int | None = None) -> BaseHint | None:

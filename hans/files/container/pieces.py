@@ -11,7 +11,7 @@ from hans.files.container.base import Base
 from hans.files.container.records import BASE_NOTE, MAX_NOTE, MAX_PIECE, base_note
 from hans.files.formats.contents import Contents, Tensor
 from hans.files.io._gathering import sample_checksums
-from hans.files.io.sources import Source
+from hans.files.io.sources import Source, same_bytes
 
 MIN_BLOCK = 256  # bytes; a smaller tensor costs less among the plain bytes than in its own record
 MAX_LOOKALIKES = 4  # bounds the work on tensors that differ only where they were not sampled
@@ -112,17 +112,3 @@ def _find_repeats(source: Source, blocks: list[Tensor], file_size: int) -> dict[
         else:
             alike.append(block)
     return copies
-
-
-def same_bytes(a: Source, a_start: int, b: Source, b_start: int, size: int) -> bool:
-    step = 1 << 18
-    ours, theirs = bytearray(min(size, step)), bytearray(min(size, step))
-    for done in range(0, size, step):
-        del ours[size - done :], theirs[size - done :]
-        counts = (
-            a.read_into(a_start + done, memoryview(ours)),
-            b.read_into(b_start + done, memoryview(theirs)),
-        )
-        if counts != (len(ours), len(ours)) or ours != theirs:
-            return False
-    return True

@@ -1,6 +1,5 @@
 """Restores the original from a container, in one forward pass that checks every byte of it."""
 
-import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -88,6 +87,8 @@ def unpack(
 
 
 def spool(source: Source, cleanup: ExitStack) -> Source:
+    import tempfile  # slow to load, and seldom needed
+
     file, buffer, position = cleanup.enter_context(tempfile.TemporaryFile()), new_buffer(1 << 20), 0  # noqa: SIM115
     while count := source.read_into(position, buffer):
         position += file.write(buffer[:count])

@@ -8,6 +8,7 @@ from pathlib import Path
 from hans.codec import checksum
 from hans.core.errors import CorruptDataError, HansError
 from hans.files.container import records
+from hans.files.container.index import find_index_record
 from hans.files.folders.manifest import Kind, Manifest, Member, read_manifest
 from hans.files.folders.names import MANIFEST, UNFINISHED, find_entry, folded, is_litter, restored_name
 from hans.files.io.sources import open_source
@@ -23,12 +24,7 @@ def fingerprint(file: Path, kind: Kind) -> tuple[int, int]:
             for piece in source.pieces(0, size):
                 check = checksum(piece, check)
             return size, check
-        flags = records.read_flags(source)
-        tail = source.read(max(size - records.TRAILER.size, 0), records.TRAILER.size)
-        position, original_size, _ = records.TRAILER.unpack(tail.ljust(records.TRAILER.size))
-        if tail != records.trailer(position, original_size) or position >= size:
-            raise CorruptDataError(f"{file} is truncated, or its last bytes are damaged")
-        return size, records.read_record(source, position, original_size, flags).content
+        return size, find_index_record(source, records.read_flags(source)).content
 
 
 def unfinished(folder: Path) -> CorruptDataError | None:

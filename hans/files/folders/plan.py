@@ -9,6 +9,7 @@ from hans.files import formats
 from hans.files.folders.manifest import FILES, Kind, Manifest, Member
 from hans.files.folders.members import unfinished
 from hans.files.folders.names import MANIFEST, WEIGHT_SUFFIXES, folded, is_litter, restored_name
+from hans.files.formats.floats import holds_weights
 from hans.files.io.sources import open_source
 from hans.files.io.walk import identity, stamp, walk
 from hans.files.transfer import Action, Transfer
@@ -109,4 +110,4 @@ def _is_weights(root: Path, names: list[Path]) -> bool:
     if any(name.name.lower().endswith(WEIGHT_SUFFIXES) for name in names):
         return True
     with open_source(root / names[0]) as source:
-        return bool(formats.detect(source)) or formats.holds_weights(source)
+        return bool(formats.detect(source)) or holds_weights(source)

@@ -1,6 +1,6 @@
 """Measures JSON, pickles and GGUF's strings, building nothing, so that refusing a huge one is cheap."""
 
-import pickletools
+from functools import cache
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.limits cimport LLONG_MAX
@@ -56,19 +56,24 @@ cdef struct Argument:
 
 cdef Argument arguments[256]
 
-for opcode in pickletools.opcodes:
-    form = opcode.arg.n if opcode.arg else 0
-    arguments[ord(opcode.code)] = Argument(
-        opcode.name != "STOP",
-        max(form, 0),
-        {
-            pickletools.TAKEN_FROM_ARGUMENT1: 1,
-            pickletools.TAKEN_FROM_ARGUMENT4: 4,
-            pickletools.TAKEN_FROM_ARGUMENT4U: 4,
-            pickletools.TAKEN_FROM_ARGUMENT8U: 8,
-        }.get(form, 0),
-        2 if opcode.name in ("GLOBAL", "INST") else form == pickletools.UP_TO_NEWLINE,
-    )
+
+@cache
+def _learn_opcodes():
+    import pickletools  # slow to load, and most files hold no pickle
+
+    for opcode in pickletools.opcodes:
+        form = opcode.arg.n if opcode.arg else 0
+        arguments[ord(opcode.code)] = Argument(
+            opcode.name != "STOP",
+            max(form, 0),
+            {
+                pickletools.TAKEN_FROM_ARGUMENT1: 1,
+                pickletools.TAKEN_FROM_ARGUMENT4: 4,
+                pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+                pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+            }.get(form, 0),
+            2 if opcode.name in ("GLOBAL", "INST") else form == pickletools.UP_TO_NEWLINE,
+        )
 
 
 cdef class PickleMeter:
@@ -79,6 +84,9 @@ cdef class PickleMeter:
     cdef Argument pending
     cdef uint64_t to_skip
     cdef int length_read
+
+    def __cinit__(self):
+        _learn_opcodes()
 
     def feed(self, bytes piece not None):
         cdef const uint8_t* data = piece

@@ -123,10 +123,6 @@ class _Reader(HeaderReader):
             left -= count or 1
 
 
-def matches(start: bytes) -> bool:
-    return start.startswith(b"GGUF")
-
-
 def read(source: Source) -> Contents:
     reader = _Reader(source, 4, ">" if source.read(4, 2) == b"\0\0" else "<")
     version = reader.unpack("I")

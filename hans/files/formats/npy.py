@@ -11,9 +11,7 @@ from hans.files.formats.contents import Contents, HeaderTooLong, NotUnderstood, 
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.io.sources import Source
 
-
-def matches(start: bytes) -> bool:
-    return start.startswith(b"\x93NUMPY")
+MAGIC = b"\x93NUMPY"
 
 
 def read(source: Source) -> Contents:

@@ -22,7 +22,6 @@ from hans.files.formats.header_reader import HeaderReader
 from hans.files.formats.pickle_opcodes import Global, Node, Persistent, Pickle, as_name, read_pickle
 from hans.files.io.sources import Source
 
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _SPARE_VISITS = 100_000  # for objects that are shared, beyond the few that an opcode can need
 _MAX_WRAPPERS = 4
 _STORAGE_TYPES = {
@@ -42,11 +41,6 @@ _STORAGE_TYPES = {
 }
 _TENSOR_MAKERS = ("_rebuild_tensor", "_rebuild_tensor_v2", "_rebuild_tensor_v3")
 _MODULE_FIELDS = ("_modules", "_parameters", "_buffers")  # which state_dict() leaves out of names
-
-
-def matches(start: bytes) -> bool:
-    as_binary, as_text = _LEGACY_MAGIC.to_bytes(10, "little"), b"L%d" % _LEGACY_MAGIC
-    return (start.startswith(b"\x80") and as_binary in start[:24]) or start.startswith(as_text)
 
 
 def read(source: Source) -> Contents:

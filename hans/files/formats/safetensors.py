@@ -19,13 +19,6 @@ _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 LABELS = {BY_NAME[name]: label for label, name in SAFETENSORS_NAMES.items() if not label.startswith("F6_")}
 
 
-def matches(start: bytes) -> bool:
-    length = int.from_bytes(start[:8], "little")
-    if length > MAX_HEADER:  # it will be refused, but by name
-        return length < 2**40 and start[8:10] == b'{"'
-    return len(start) > 8 and length >= 2 and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
-
-
 def read(source: Source) -> Contents:
     reader = HeaderReader(source)
     length = reader.unpack("Q")

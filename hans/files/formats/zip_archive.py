@@ -2,6 +2,7 @@
 
 import struct
 import zipfile
+import zlib
 from itertools import pairwise
 
 from hans.core.errors import ParameterError
@@ -9,6 +10,8 @@ from hans.core.limits import MAX_HEADER, MAX_TENSORS
 from hans.files.formats import npy, pytorch
 from hans.files.formats.contents import Contents, HeaderTooLong, NotUnderstood, TooManyTensors, Truncated
 from hans.files.io.sources import Source, SourceFile
+
+MALFORMED = zipfile.BadZipFile, zlib.error
 
 
 class _Directory(SourceFile):
@@ -28,10 +31,6 @@ class _Directory(SourceFile):
         data = self._source.read(self._position, size)
         self._position += len(data)
         return data
-
-
-def matches(start: bytes) -> bool:
-    return start.startswith(b"PK\x03\x04")
 
 
 def read(source: Source) -> Contents:
@@ -67,7 +66,7 @@ def _read_arrays(source: Source, stored: dict[str, int], problem: str | None) ->
         raise NotUnderstood("its members overlap")
     for name, start in stored.items():
         try:
-            if npy.matches(source.read(start, 8)):
+            if source.read(start, 8).startswith(npy.MAGIC):
                 tensor, block = npy.read_array(source, start, following[start], name.removesuffix(".npy"))
                 contents.tensors.append(tensor)
                 contents.blocks.append(block)

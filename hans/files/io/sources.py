@@ -218,3 +218,17 @@ def _read_fully(file: IO[bytes], buffer: memoryview) -> int:
         buffer[done : done + len(data)] = data
         done += len(data)
     return done
+
+
+def same_bytes(a: Source, a_start: int, b: Source, b_start: int, size: int) -> bool:
+    step = 1 << 18
+    ours, theirs = bytearray(min(size, step)), bytearray(min(size, step))
+    for done in range(0, size, step):
+        del ours[size - done :], theirs[size - done :]
+        counts = (
+            a.read_into(a_start + done, memoryview(ours)),
+            b.read_into(b_start + done, memoryview(theirs)),
+        )
+        if counts != (len(ours), len(ours)) or ours != theirs:
+            return False
+    return True

@@ -3,7 +3,6 @@
 A write through a memory map sets them only if it finds its page clean, and on some file systems never.
 """
 
-import ctypes
 import os
 import sys
 import time
@@ -16,6 +15,8 @@ def make_writes_show(descriptor: int) -> bool:
     """Cleans the file's pages where that helps. False if a write may still go unseen."""
     if time.time_ns() - os.fstat(descriptor).st_ctime_ns < _COARSEST_CLOCK or sys.platform != "linux":
         return False
+    import ctypes  # slow to load, and only a base needs it
+
     description = (ctypes.c_ulong * 32)()  # larger than struct statfs, which begins with the type
     if ctypes.CDLL(None).fstatfs(descriptor, description) or description[0] not in _TRACKING:
         return False

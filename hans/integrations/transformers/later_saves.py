@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from hans.core.errors import ParameterError
-from hans.files.folders import restored_name
-from hans.files.folders.names import find_entry
+from hans.files.folders.names import find_entry, restored_name
 from hans.files.transfer import Action, Settings, Transfer
 
 

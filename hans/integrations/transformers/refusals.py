@@ -9,7 +9,7 @@ import transformers
 from transformers.utils import import_utils
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
-from hans.files.folders import check_members, find_member
+from hans.files.folders.members import check_members, find_member
 
 ADVICE = "restore the folder with `hans decompress`, and load that with transformers"
 _RANK_FILE = re.compile(r"shard-\d{5}-model-\d{5}-of-\d{5}\.safetensors", re.IGNORECASE)

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from hans.core.errors import ParameterError
-from hans.files.folders import find_member
+from hans.files.folders.members import find_member
 
 
 def read_config(root: Path, model_class: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -13,8 +13,7 @@ from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.results import check_output_size
 from hans.files.container.base import open_base
 from hans.files.container.batches import Options
-from hans.files.folders import check_members, find_member, is_listed
-from hans.files.folders.members import missing_member
+from hans.files.folders.members import check_members, find_member, is_listed, missing_member
 from hans.files.folders.names import find_entry
 from hans.files.io.sources import PathLike
 from hans.files.reading import load_file

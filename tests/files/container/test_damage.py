@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import hans
-from fuzz.shortcuts import Inline
 from hans.cli.main import main
 from hans.codec import checksum
 from hans.files.container import records
@@ -72,7 +71,7 @@ def test_every_bit_flip_and_truncation_when_restoring(feature, monkeypatch):
     # Fresh buffers and a thread for each call would take most of the time.
     buffers = itertools.cycle([memoryview(bytearray(8 << 20)) for _ in range(3)])
     monkeypatch.setattr("hans.files.container.batches.new_buffer", lambda _: next(buffers))
-    monkeypatch.setattr("hans.files.container.batches.ThreadPoolExecutor", Inline)
+    monkeypatch.setattr("hans.files.container.batches.start_writer", lambda write, parts: write(parts))
     container = FEATURES[feature]()
     base = Base(io.BytesIO(BASE), 1)
     original, harmless = restore(container, base=base, threads=1), 0

@@ -14,7 +14,7 @@ import pytest
 
 import hans
 from hans.cli.main import main
-from hans.files.folders import check_members, find_member, is_listed
+from hans.files.folders.members import check_members, find_member, is_listed
 from tests import reference
 from tests.files.folder_helpers import MANIFEST, MARK, cache, disk_use, listing, make, shard, sharded
 

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import hans
-from hans.files.formats import floats, holds_weights
+from hans.files.formats import floats
+from hans.files.formats.floats import holds_weights
 from hans.files.io.sources import open_source
 from tests.files.helpers import Pipe, packed, unpacked
 
