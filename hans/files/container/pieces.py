@@ -9,7 +9,8 @@ from operator import attrgetter
 from hans.core.dtypes import UINT8, DType
 from hans.files.container.base import Base
 from hans.files.container.records import BASE_NOTE, MAX_NOTE, MAX_PIECE, base_note
-from hans.files.formats.contents import Contents, Tensor
+from hans.files.formats._tensor import Tensor
+from hans.files.formats.contents import Contents
 from hans.files.io._gathering import sample_checksums
 from hans.files.io.sources import Source, same_bytes
 
@@ -63,12 +64,16 @@ class Plan:
         for piece in self._cut(original):
             yield Piece(offset + piece.offset - original.offset, piece.size, copy_of=piece.offset)
 
-    def _cut(self, block: Tensor) -> list[Piece]:
-        """Into equal pieces, each a whole number of the largest sub-arrays that suit."""
+    def _cut(self, block: Tensor) -> Iterator[Piece]:
+        """Into equal pieces, each a whole number of the largest sub-arrays that suit.
+
+        One at a time, since a damaged header may claim any size.
+        """
         kind = block.declared is not None, block.offset in self._repeated
         if block.nbytes <= MAX_PIECE // 8 and block.offset not in self._matches:
-            return [Piece(block.offset, block.nbytes, block.dtype, block.shape, *kind)]
-        inner, pieces = block.shape[1:], []
+            yield Piece(block.offset, block.nbytes, block.dtype, block.shape, *kind)
+            return
+        inner = block.shape[1:]
         while inner and math.prod(inner) * block.dtype.itemsize > MAX_PIECE // 8:
             inner = inner[1:]
         unit = min(math.prod(inner) * block.dtype.itemsize, MAX_PIECE)
@@ -79,10 +84,7 @@ class Plan:
             step = unit * -(-units // -(-units // (MAX_PIECE // unit))) if units else 1
             for at in range(start, end, step):
                 size, note = min(step, end - at), base_note(key, at) if at < shared else b""
-                pieces.append(
-                    Piece(block.offset + at, size, block.dtype, (size // unit, *inner), *kind, note=note)
-                )
-        return pieces
+                yield Piece(block.offset + at, size, block.dtype, (size // unit, *inner), *kind, note=note)
 
 
 def _disjoint(blocks: list[Tensor]) -> list[Tensor]:
