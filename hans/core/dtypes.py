@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import math
 import re
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from hans.core import dtype_text
@@ -22,20 +22,26 @@ class Kind(enum.IntEnum):
 
 
 DESCRIBED = 255  # the code of a dtype that is stored as text
+_identity = attrgetter("name", "itemsize", "width", "kind", "mantissa_bits", "big_endian")
 
 
-@dataclass(frozen=True)
 class DType:
     """An element is `itemsize` bytes, made of words of `width` bytes: a complex number has two."""
 
-    name: str
-    code: int = field(compare=False)
-    itemsize: int
-    width: int
-    kind: Kind
-    mantissa_bits: int = 0
-    big_endian: bool = False
-    stand_in: Any = field(default=None, compare=False)
+    # No dataclass: that module would be a quarter of what the command loads.
+    def __init__(
+        self,
+        name: str,
+        code: int,
+        itemsize: int,
+        width: int,
+        kind: Kind,
+        mantissa_bits: int = 0,
+        big_endian: bool = False,
+        stand_in: Any = None,
+    ) -> None:
+        self.name, self.code, self.itemsize, self.width, self.kind = name, code, itemsize, width, kind
+        self.mantissa_bits, self.big_endian, self.stand_in = mantissa_bits, big_endian, stand_in
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -44,6 +50,12 @@ class DType:
             spelling = self.name if self.code in _IN_NUMPY else dtype_text.extension(self.name)
         numpy: np.dtype[Any] = np.dtype(spelling)
         return numpy
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, DType) and _identity(self) == _identity(other))
+
+    def __repr__(self) -> str:
+        return f"DType({self.name!r})"
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -183,11 +195,16 @@ def _described(numpy: np.dtype[Any]) -> DType:
     if (known := BY_NAME.get(numpy.name)) and known.numpy == numpy:
         return BY_NUMPY.setdefault(numpy, known)
     if known and numpy.byteorder == ">" and known.numpy == numpy.newbyteorder("<"):
-        return replace(known, name=f">{known.name}", code=DESCRIBED, big_endian=True, stand_in=numpy)
+        return _spelt_as(known, numpy)
     if dtype_text.is_extension(numpy) and (known := UNCODED.get(numpy.name)):
-        is_big = numpy.byteorder == ">"
-        return replace(known, name=">" * is_big + known.name, big_endian=is_big, stand_in=numpy)
+        return _spelt_as(known, numpy)
     dtype_text.check_storable(numpy)
     kind = Kind.INTEGER if numpy.kind in "mM" else Kind.OPAQUE
     width = {"U": 4, "S": 1}.get(numpy.kind) or math.gcd(numpy.itemsize, 8)
     return DType(str(numpy), DESCRIBED, numpy.itemsize, width, kind, 0, numpy.byteorder == ">", numpy)
+
+
+def _spelt_as(known: DType, numpy: np.dtype[Any]) -> DType:
+    is_big = numpy.byteorder == ">"
+    name = ">" * is_big + known.name
+    return DType(name, DESCRIBED, known.itemsize, known.width, known.kind, known.mantissa_bits, is_big, numpy)

@@ -23,7 +23,7 @@ from hans.files.container.base import open_base, open_model
 from hans.files.container.base_hint import missing_base, wrong_base
 from hans.files.container.in_place import Container
 from hans.files.formats import detect
-from hans.files.formats.contents import Tensor, row_major
+from hans.files.formats._tensor import Tensor, row_major
 from hans.files.formats.safetensors import LABELS
 from hans.files.gpu_reading import read_to_gpu
 from hans.files.io.sources import PathOrFile, open_source

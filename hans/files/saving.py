@@ -17,7 +17,7 @@ from hans.files.container.batches import Options
 from hans.files.container.guards import check_safe
 from hans.files.container.packing import pack
 from hans.files.formats import safetensors
-from hans.files.formats.contents import NotUnderstood
+from hans.files.formats.problems import NotUnderstood
 from hans.files.formats.safetensors import LABELS
 from hans.files.io._gathering import join_into
 from hans.files.io.outputs import open_output

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hans.core.errors import ParameterError
-from hans.files.formats.contents import Tensor, span
+from hans.files.formats._tensor import Tensor, span
 from hans.files.io.sources import Source
 
 MAX_SPAN = 8 << 20  # bytes read at a time, when only some of them are wanted

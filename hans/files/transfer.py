@@ -1,8 +1,7 @@
 """One file to one file: compressed, restored or copied, and the check that this was done."""
 
 import enum
-from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hans.core.errors import HansError
 from hans.core.results import check_output_size
@@ -20,22 +19,23 @@ class Action(enum.Enum):
     COPY = enum.auto()
 
 
-@dataclass
 class Settings:
     """What all the files of one call share, and their totals so far."""
 
-    level: str = "small"
-    base: Base | None = None
-    overwrite: bool = False
-    max_output_size: int | None = None
-    options: Options = field(default_factory=Options)
-    bytes_read: int = 0
-    bytes_written: int = 0
-    files_skipped: int = 0
+    def __init__(
+        self,
+        level: str = "small",
+        base: Base | None = None,
+        overwrite: bool = False,
+        max_output_size: int | None = None,
+        options: Options | None = None,
+    ) -> None:
+        self.level, self.base, self.overwrite = level, base, overwrite
+        self.max_output_size, self.options = max_output_size, options or Options()
+        self.bytes_read = self.bytes_written = self.files_skipped = 0
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(NamedTuple):
     action: Action
     source: Any
     target: Any
@@ -60,7 +60,7 @@ class Transfer:
 
     def is_done(self, settings: Settings) -> bool:
         """Whether the target holds exactly what the source does, by reading both in full."""
-        quiet = replace(settings.options, progress=lambda _: None)
+        quiet = settings.options._replace(progress=lambda _: None)
         with open_source(self.source) as source, open_source(self.target) as target:
             if self.action is Action.COPY:
                 return source.size == target.size and same_bytes(source, 0, target, 0, source.size or 0)

@@ -1,5 +1,6 @@
 """Readers stay right, or refuse, after fork and after chdir."""
 
+import copy
 import gzip
 import io
 import os
@@ -9,7 +10,6 @@ import sys
 import tempfile
 import threading
 from contextlib import ExitStack
-from dataclasses import replace
 
 import fsspec
 import ml_dtypes
@@ -139,7 +139,8 @@ def test_fork_while_another_thread_looks_up_a_dtype(monkeypatch):
             may_go_on.wait()
         return getattr(ml_dtypes, name)
 
-    is_inside, may_go_on, fresh = threading.Event(), threading.Event(), replace(dtypes.BY_NAME["bfloat16"])
+    is_inside, may_go_on, fresh = threading.Event(), threading.Event(), copy.copy(dtypes.BY_NAME["bfloat16"])
+    vars(fresh).pop("numpy", None)
     monkeypatch.setattr(dtype_text, "extension", held)
     (thread := threading.Thread(target=lambda: fresh.numpy)).start()
     try:

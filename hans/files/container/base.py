@@ -17,7 +17,8 @@ from hans.files.container import records
 from hans.files.container.base_file import BaseFile
 from hans.files.container.base_hint import BaseHint, hint_for
 from hans.files.container.in_place import Container
-from hans.files.formats.contents import Contents, Tensor, as_stored
+from hans.files.formats._tensor import Tensor
+from hans.files.formats.contents import Contents, as_stored
 from hans.files.io.file_objects import identities
 from hans.files.io.sources import Source, name_of
 from hans.files.io.walk import walk

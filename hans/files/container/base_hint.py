@@ -2,9 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hans.core.errors import MismatchError
 from hans.files.container.records import SUFFIX
@@ -18,8 +17,7 @@ _COMMON_NAME = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class BaseHint:
+class BaseHint(NamedTuple):
     """A stranger's text, when it is read from a file: it is shown, and nothing is opened by it."""
 
     name: str

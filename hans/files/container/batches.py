@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hans.core.pool import thread_count
 from hans.files.container.records import MAX_PIECE, MAX_RECORD
@@ -12,8 +12,7 @@ from hans.files.io.sources import new_buffer
 MAX_BATCH_RECORDS = 4096
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     threads: int | None = None
     progress: Callable[[int], object] = lambda _input_bytes: None
 

@@ -3,8 +3,7 @@
 import json
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import zstandard
 
@@ -16,8 +15,10 @@ from hans.core.results import check_index_size
 from hans.files.container import records
 from hans.files.container._runs import Record, read_record, record_header
 from hans.files.container.base_hint import BaseHint, parse_hint
-from hans.files.formats.contents import Contents, NotUnderstood, PastLimit, Tensor
+from hans.files.formats._tensor import Tensor
+from hans.files.formats.contents import Contents
 from hans.files.formats.json_limits import check_list_of_tensors
+from hans.files.formats.problems import NotUnderstood, PastLimit
 from hans.files.io.sources import PIECE, Source
 
 _KEYS = {"format", "problem", "metadata", "tensors", "sizes", "lengths", "checks"}
@@ -28,8 +29,7 @@ class _ForeignDtype(Exception):
     """A tensor's dtype is one that this NumPy cannot build."""
 
 
-@dataclass
-class Index:
+class Index(NamedTuple):
     contents: Contents
     sizes: list[int]  # of each record, in the original
     lengths: list[int]  # and in the container
@@ -49,7 +49,7 @@ def pack_index(index: Index, position: int, name: str) -> bytes:
     if len(text) > MAX_INDEX:  # the file can still be restored
         problem = f"it is past a limit: the list of its tensors takes more than {MAX_INDEX} bytes"
         warnings.warn(f"{name}: {problem}", stacklevel=2)
-        text = _as_json(replace(index, contents=Contents(index.contents.format, problem=problem)))
+        text = _as_json(index._replace(contents=Contents(index.contents.format, problem=problem)))
     if len(text) > MAX_INDEX:
         raise ParameterError(
             f"{name} is too large: the list of its records takes more than {MAX_INDEX} bytes"

@@ -77,7 +77,7 @@ def pack(
     check_unchanged(source)
     if base and plan.has_base:
         base.check_unchanged()
-        index.base = base.hint
+        index = index._replace(base=base.hint)
     index.contents.fit_to(sum(index.sizes))
     if index.contents.is_suspect:
         warnings.warn(f"{source.name}: {index.contents.problem}", stacklevel=2)

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from hans.codec import checksum
 from hans.core.errors import CorruptDataError, MismatchError
@@ -22,8 +22,7 @@ from hans.files.io.outputs import Write
 from hans.files.io.sources import FileSource, PipeSource, Source, new_buffer
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(NamedTuple):
     """A run of frames' records, or one copy."""
 
     run: list[Record]

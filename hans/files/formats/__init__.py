@@ -7,7 +7,9 @@ from types import ModuleType
 from hans.core.dtypes import SAFETENSORS_NAMES
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER
-from hans.files.formats.contents import Contents, NotUnderstood, PastLimit, Tensor, Truncated
+from hans.files.formats._tensor import Tensor
+from hans.files.formats.contents import Contents
+from hans.files.formats.problems import NotUnderstood, PastLimit, Truncated
 from hans.files.io.sources import Source
 
 PLAIN = "plain bytes"

@@ -2,8 +2,6 @@
 
 from functools import cache
 
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from libc.limits cimport LLONG_MAX
 from libc.stdint cimport uint8_t, uint64_t
 
 cdef enum:
@@ -123,23 +121,3 @@ def measure_strings(bytes piece not None, uint64_t most, size_t length_size, bin
         position += length_size + length
         count += 1
     return count, position
-
-
-cpdef bint are_sizes(numbers) except -1:
-    cdef int overflow
-    for number in numbers:
-        if type(number) is not int or PyLong_AsLongLongAndOverflow(number, &overflow) < 0:  # as on overflow
-            return False
-    return True
-
-
-def dense_size(tuple shape, itemsize):
-    """The bytes of a row-major array, or -1 if no array can have this shape, even an empty one."""
-    if not are_sizes(shape):
-        return -1
-    cdef long long length, size = itemsize, extent = max(size, 1)
-    for length in shape:
-        if length and extent > LLONG_MAX // length:
-            return -1
-        size, extent = size * length, extent * max(length, 1)
-    return size

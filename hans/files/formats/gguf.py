@@ -6,16 +6,10 @@ import struct
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
 from hans.core.limits import MAX_GGUF_FIELDS, MAX_NESTING, MAX_RANK, MAX_TENSORS
 from hans.files.formats._meters import measure_strings
-from hans.files.formats.contents import (
-    Contents,
-    NotUnderstood,
-    PastLimit,
-    Tensor,
-    TooDeep,
-    TooManyDimensions,
-    TooManyTensors,
-)
+from hans.files.formats._tensor import Tensor
+from hans.files.formats.contents import Contents
 from hans.files.formats.header_reader import HeaderReader
+from hans.files.formats.problems import NotUnderstood, PastLimit, TooDeep, TooManyDimensions, TooManyTensors
 from hans.files.io.sources import Source
 
 _STRING, _ARRAY = 8, 9

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hans.core.limits import MAX_HEADER
-from hans.files.formats.contents import HeaderTooLong, Truncated
+from hans.files.formats.problems import HeaderTooLong, Truncated
 from hans.files.io.sources import Source, SourceFile
 
 

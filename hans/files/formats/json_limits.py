@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from hans.core.limits import MAX_NESTING, MAX_RANK, MAX_TENSORS
 from hans.files.formats._meters import JsonMeter
-from hans.files.formats.contents import TooDeep, TooManyDimensions, TooManyTensors
+from hans.files.formats.problems import TooDeep, TooManyDimensions, TooManyTensors
 
 _TENSOR_DEPTH = 3  # in both a safetensors header and a container's index
 

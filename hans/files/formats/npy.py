@@ -7,8 +7,10 @@ from hans.core.dtype_text import is_type_code
 from hans.core.dtypes import DESCRIBED, from_numpy, to_text
 from hans.core.lazy_numpy import np
 from hans.core.limits import MAX_DTYPE_NESTING, MAX_DTYPE_TEXT, MAX_NPY_HEADER
-from hans.files.formats.contents import Contents, HeaderTooLong, NotUnderstood, PastLimit, Tensor, TooDeep
+from hans.files.formats._tensor import Tensor
+from hans.files.formats.contents import Contents
 from hans.files.formats.header_reader import HeaderReader
+from hans.files.formats.problems import HeaderTooLong, NotUnderstood, PastLimit, TooDeep
 from hans.files.io.sources import Source
 
 MAGIC = b"\x93NUMPY"

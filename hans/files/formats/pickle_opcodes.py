@@ -6,8 +6,8 @@ from typing import Any
 
 from hans.core.limits import MAX_PICKLE_NAME, MAX_PICKLE_OPCODES
 from hans.files.formats._meters import PickleMeter
-from hans.files.formats.contents import NotUnderstood, PastLimit
 from hans.files.formats.header_reader import HeaderReader
+from hans.files.formats.problems import NotUnderstood, PastLimit
 
 
 @dataclass(frozen=True)

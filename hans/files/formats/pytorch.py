@@ -2,24 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from hans.core.dtypes import BY_NAME, UINT8, big_endian
 from hans.core.limits import MAX_HEADER, MAX_NESTING, MAX_PICKLE_NAME, MAX_RANK, MAX_TENSORS
-from hans.files.formats.contents import (
-    Contents,
-    NotUnderstood,
-    PastLimit,
-    Tensor,
-    TooDeep,
-    TooManyDimensions,
-    TooManyTensors,
-    are_sizes,
-    as_stored,
-)
+from hans.files.formats._tensor import Tensor, are_sizes
+from hans.files.formats.contents import Contents, as_stored
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.formats.pickle_opcodes import Global, Node, Persistent, Pickle, as_name, read_pickle
+from hans.files.formats.problems import NotUnderstood, PastLimit, TooDeep, TooManyDimensions, TooManyTensors
 from hans.files.io.sources import Source
 
 _SPARE_VISITS = 100_000  # for objects that are shared, beyond the few that an opcode can need
@@ -76,7 +67,7 @@ def _contents(
 ) -> Contents:
     if absent := storages.keys() - offsets.keys():
         raise NotUnderstood(f"storage {min(absent)!r} is missing or deflated")
-    placed = {key: replace(storage, offset=offsets[key]) for key, storage in storages.items()}
+    placed = {key: storage.at(offsets[key]) for key, storage in storages.items()}
     blocks, problem = dict(placed), None
     tensors: dict[str, Tensor] = {}
     namesakes: Counter[str] = Counter()
@@ -102,7 +93,7 @@ def _contents(
         problem = problem or f"storage {min(unreached)!r} belongs to something that only torch can rebuild"
     contents = Contents("PyTorch", list(tensors.values()), list(blocks.values()), problem=problem)
     for group in (contents.tensors, contents.blocks) if is_big_endian else ():
-        group[:] = (replace(tensor, dtype=big_endian(tensor.dtype)) for tensor in group)
+        group[:] = (tensor.read_as(big_endian(tensor.dtype), tensor.shape) for tensor in group)
     return contents
 
 
@@ -132,7 +123,7 @@ def _read_as(storage: Tensor, tensor: Tensor) -> Tensor:
     if tensor.nbytes == storage.nbytes and (whole := as_stored(tensor)):
         return whole
     if storage.dtype is UINT8 and tensor.dtype is not UINT8:
-        return replace(storage, dtype=tensor.dtype, shape=(storage.nbytes // tensor.dtype.itemsize,))
+        return storage.read_as(tensor.dtype, (storage.nbytes // tensor.dtype.itemsize,))
     return storage
 
 

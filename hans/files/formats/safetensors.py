@@ -3,6 +3,7 @@
 import json
 import math
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
@@ -10,9 +11,11 @@ from hans.core.dtypes import BY_NAME, SAFETENSORS_NAMES, UINT8, DType
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER
 from hans.core.view import TensorView
-from hans.files.formats.contents import Contents, NotUnderstood, Tensor, are_sizes
+from hans.files.formats._tensor import Tensor, are_sizes
+from hans.files.formats.contents import Contents
 from hans.files.formats.header_reader import HeaderReader
 from hans.files.formats.json_limits import check_list_of_tensors
+from hans.files.formats.problems import NotUnderstood
 from hans.files.io.sources import Source
 
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
@@ -49,23 +52,22 @@ def _tensor(name: str, entry: dict[str, Any], data_start: int) -> Tensor:
 def write_header(views: dict[str, TensorView], metadata: dict[str, str] | None) -> tuple[bytes, Contents]:
     """The start of a file of these tensors, end to end, and what `read` would find in it."""
     fields = [] if metadata is None else [f'"__metadata__":{json.dumps(metadata, separators=(",", ":"))}']
-    start, tensors = 0, []
-    for name, view in views.items():
-        end, (text, declared) = start + view.nbytes, _describe(view.dtype, view.shape)
+    starts = list(accumulate((view.nbytes for view in views.values()), initial=0))
+    described = [_describe(view.dtype, view.shape) for view in views.values()]
+    for name, (text, _), (start, end) in zip(views, described, pairwise(starts), strict=True):
         fields.append(f'{encode_basestring_ascii(name)}:{{{text},"data_offsets":[{start},{end}]}}')
-        tensors.append(Tensor(name, view.dtype, view.shape, start, None, declared))
-        start = end
     header = f"{{{','.join(fields)}}}".encode()
     header += b" " * (-len(header) % 8)
     if (size := 8 + len(header)) > MAX_HEADER:
         raise ParameterError(
             f"the names and metadata take {len(header)} bytes, and safetensors allows {MAX_HEADER}"
         )
-    for tensor in tensors:
-        tensor.offset, tensor.end = size + tensor.offset, size + tensor.end
-    return len(header).to_bytes(8, "little") + header, Contents(
-        "safetensors", tensors, list(tensors), metadata
-    )
+    tensors = [
+        Tensor(name, view.dtype, view.shape, size + start, None, declared)
+        for (name, view), (_, declared), start in zip(views.items(), described, starts[:-1], strict=True)
+    ]
+    contents = Contents("safetensors", tensors, list(tensors), metadata)
+    return len(header).to_bytes(8, "little") + header, contents
 
 
 @lru_cache(256)

@@ -8,7 +8,8 @@ from itertools import pairwise
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_HEADER, MAX_TENSORS
 from hans.files.formats import npy, pytorch
-from hans.files.formats.contents import Contents, HeaderTooLong, NotUnderstood, TooManyTensors, Truncated
+from hans.files.formats.contents import Contents
+from hans.files.formats.problems import HeaderTooLong, NotUnderstood, TooManyTensors, Truncated
 from hans.files.io.sources import Source, SourceFile
 
 MALFORMED = zipfile.BadZipFile, zlib.error

@@ -4,10 +4,9 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from hans.core.errors import ParameterError
 from hans.core.pending_file import PendingFile, is_path, refuse_existing
@@ -16,8 +15,7 @@ from hans.files.io.sources import FileSource, Source, name_of
 Write = Callable[[memoryview], object]
 
 
-@dataclass
-class Output:
+class Output(NamedTuple):
     write: Write
     written: Source | None = None
 

@@ -2,22 +2,21 @@
 
 import os
 import stat
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hans.core.errors import ParameterError
 
 
-@dataclass
-class Tree:
+class Tree(NamedTuple):
     """Relative paths, in sorted order. A folder comes before what it holds."""
 
-    files: list[Path] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)
+    files: list[Path]
+    folders: list[Path]
 
 
 def walk(root: Path) -> Tree:
-    tree = Tree()
+    tree = Tree([], [])
 
     def visit(folder: Path, ancestors: frozenset[Path]) -> None:
         real = folder.resolve()

@@ -22,8 +22,9 @@ from hans.codec import checksum
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_CHAIN, MAX_CHECKPOINT_INDEX, MAX_RANK
 from hans.core.results import check_index_size
-from hans.files.formats.contents import PastLimit, TooManyDimensions, are_sizes
+from hans.files.formats._tensor import are_sizes
 from hans.files.formats.json_limits import check_nesting
+from hans.files.formats.problems import PastLimit, TooManyDimensions
 from hans.integrations.torch.checkpoint.folder import Folder
 from hans.integrations.torch.checkpoint.parsing import parse_json_frame, parsing, unknown
 from hans.integrations.torch.checkpoint.values import Rebuilder, to_json

@@ -9,8 +9,8 @@ from hans.api.round_trip import decompress
 from hans.codec import FrameSet
 from hans.core.errors import CorruptDataError, MismatchError, ParameterError, UnsupportedFormatError
 from hans.core.view import view_of
-from hans.files.formats.contents import PastLimit
 from hans.files.formats.json_limits import check_nesting
+from hans.files.formats.problems import PastLimit
 
 
 @contextmanager

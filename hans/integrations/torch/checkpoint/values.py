@@ -15,8 +15,8 @@ from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_NESTING
 from hans.core.results import check_output_size
 from hans.core.view import view_of
-from hans.files.formats.contents import PastLimit
 from hans.files.formats.json_limits import check_nesting
+from hans.files.formats.problems import PastLimit
 from hans.integrations.torch.checkpoint.parsing import parse_json, parsing, unknown
 
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": torch.Size}
