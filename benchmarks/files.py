@@ -12,6 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes
@@ -22,6 +25,7 @@ from benchmarks import models
 from benchmarks.contenders import zipnn
 from benchmarks.memory import peak_growth_mib, status_mib
 from benchmarks.timing import measure, ram_folder
+from hans.codec import LEVELS
 
 HANS = [sys.executable, "-m", "hans"]
 LMZ = [sys.executable, "-m", "lmz"]
@@ -75,6 +79,44 @@ def speeds(options: argparse.Namespace, folder: Path) -> None:
         percent = measure([zipnn()], list(models.load(model).values()), 1)[0].percent
         print(f"| {model} | | ZipNN, tensors alone | {percent:.2f}% | | |")
     print(f"\nhans --version: {min(timed(*HANS, '--version') for _ in range(5)):.3f} s")
+
+
+def _seconds(calls: list[Callable[[], object]], rounds: int) -> list[float]:
+    """The best time of each, taking turns. The collector runs, as it does for users."""
+    times = [[timeit.timeit(call, "gc.enable()", number=1) for call in calls] for _ in range(rounds)]
+    return [min(column) for column in zip(*times, strict=True)]
+
+
+def tensors(options: argparse.Namespace, folder: Path) -> None:
+    """save_file and load_file: 20,000 tensors of 1 KiB beside the safetensors library, then whole models."""
+    import safetensors.numpy
+    import safetensors.torch
+    import torch
+
+    rows = np.random.default_rng(0).normal(0, 0.02, (20_000, 256)).astype(np.float32)
+    ours, theirs = folder / "small.hans", folder / "small.safetensors"
+    print("\n| 20,000 tensors of 1 KiB | level | hans s | safetensors s | ratio |\n|---|---|---|---|---|")
+    for framework, library, copy in (
+        ("np", safetensors.numpy, np.array),
+        ("pt", safetensors.torch, torch.tensor),
+    ):
+        small = {f"layer.{number}.weight": copy(row) for number, row in enumerate(rows)}
+        for level in LEVELS:
+            pairs = {
+                "save_file": [
+                    partial(hans.save_file, small, ours, level=level),
+                    partial(library.save_file, small, theirs),
+                ],
+                "load_file": [partial(hans.load_file, ours, framework), partial(library.load_file, theirs)],
+            }
+            for name, calls in pairs.items():
+                a, b = _seconds(calls, options.rounds)
+                print(f"| {name}, {framework} | {level} | {a:.3f} | {b:.3f} | {a / b:.2f} |")
+    print("\n| load_file | one thread s | two threads s | ratio |\n|---|---|---|---|")
+    for model in options.models:
+        hans.compress_file(models.weights_path(model), ours, overwrite=True)
+        a, b = _seconds([partial(hans.load_file, ours, threads=count) for count in (1, 2)], options.rounds)
+        print(f"| {model} | {a:.3f} | {b:.3f} | {a / b:.2f} |")
 
 
 def formats(options: argparse.Namespace, folder: Path) -> None:
@@ -186,7 +228,7 @@ def loading(options: argparse.Namespace, folder: Path) -> None:
             )
 
 
-SECTIONS = {section.__name__: section for section in (speeds, formats, memory, loading)}
+SECTIONS = {section.__name__: section for section in (speeds, tensors, formats, memory, loading)}
 
 
 def main() -> None:
