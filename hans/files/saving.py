@@ -74,7 +74,8 @@ def save_file(
 def _checked_view(name: str, tensor: Any) -> TensorView:
     if not isinstance(name, str) or name == "__metadata__":
         raise ParameterError(f"{name!r} cannot name a tensor")
-    _check_text(name, "the tensor name")
+    if not name.isascii():
+        _check_text(name, "the tensor name")
     view = view_of(tensor, f"tensor {name!r}")
     if view.dtype.big_endian and little_endian(view.dtype) in LABELS:
         view = view_of(np.asarray(tensor, little_endian(view.dtype).numpy), name)

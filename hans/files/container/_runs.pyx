@@ -54,8 +54,12 @@ def write_frames(list pieces, TensorView data, TensorView earlier, TensorView ro
     cdef size_t i, done = 0
     cdef bytes note
     cdef Cut cut
+    cdef tuple kind, previous = ()
     for piece, note in zip(pieces, notes):
-        cut = cut_for(piece.size, piece.dtype, piece.shape, "small" if piece.is_quantised else level, piece.is_quantised)
+        size, dtype, shape, is_quantised = kind = piece.size, piece.dtype, piece.shape, piece.is_quantised
+        if kind != previous:  # short tensors often come in rows of one kind
+            cut = cut_for(size, dtype, shape, "small" if is_quantised else level, is_quantised)
+            previous = kind
         assert done + cut.nbytes <= data.nbytes and (not note or earlier is not None and earlier.nbytes == data.nbytes)
         writer.add_bytes(
             &cut, data.layout.data + done, earlier.layout.data + done if note else NULL, sizeof(Header) + len(note)

@@ -18,6 +18,7 @@ from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
 from hans.files.container.guards import check_input
 from hans.files.container.index import Index, pack_index
 from hans.files.container.pieces import Piece, Plan
+from hans.files.container.records import Entry
 from hans.files.formats.contents import Contents
 from hans.files.io.changes import Witness, changed, check_unchanged
 from hans.files.io.outputs import Write
@@ -31,7 +32,7 @@ class _Job:
     pieces: list[Piece]
     data: memoryview
     records: memoryview  # room for them at first, then the records themselves
-    entries: Sequence[records.Entry] = ()
+    entries: Sequence[Entry] = ()
     checksum: int = 0  # of the data, if it is a copy or has one
 
 

@@ -78,14 +78,16 @@ def read_contents(source: Source) -> Contents:
         return Contents(PLAIN, problem=problem, is_suspect=True)
     if name is None:
         return Contents(PLAIN, problem="it is not safetensors, PyTorch, GGUF, npy or npz")
+    reader = _reader(name)
+    malformed: tuple[type[Exception], ...] = (*_MALFORMED, *getattr(reader, "MALFORMED", ()))
     try:
-        contents: Contents = _reader(name).read(source)
+        contents: Contents = reader.read(source)
     except Truncated as error:
         return Contents(PLAIN, problem=f"it looks like {name}, but is truncated: {error}", is_suspect=True)
     except NotUnderstood as error:
         problem = f"it looks like {name}, but {error!s:.1000}"
         return Contents(PLAIN, problem=problem, is_past_limit=isinstance(error, PastLimit))
-    except (*_MALFORMED, *getattr(_reader(name), "MALFORMED", ())) as error:
+    except malformed as error:
         return Contents(PLAIN, problem=f"it looks like {name}, but is malformed ({error!r:.200})")
     if len({tensor.name for tensor in contents.tensors}) < len(contents.tensors):
         contents.problem = "two of its tensors have the same name"

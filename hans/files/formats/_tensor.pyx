@@ -1,4 +1,4 @@
-"""Where a tensor lies in a file. It is compiled because a file may list a million."""
+"""Where a tensor lies in a file. It is compiled because a file may list a great many."""
 
 import math
 
