@@ -119,7 +119,7 @@ class safe_open:
 
     def _import_what_reads_need(self) -> None:
         """A child that is forked while another thread's first read imports a module would wait for ever."""
-        for dtype in {tensor.dtype for tensor in self._tensors.values()}:
+        for dtype in {tensor.dtype.name: tensor.dtype for tensor in self._tensors.values()}.values():
             with suppress(HansError):  # it is for the read to say so
                 empty((0,), dtype, self._framework)
 

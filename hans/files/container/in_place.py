@@ -156,10 +156,15 @@ class Records(Source):
 
     def _runs(self, starts: list[int], ends: list[int]) -> Iterator[list[int]]:
         """The numbers of the records that these ranges touch, in runs that are each worth a task."""
-        spans = zip(
-            sorted({*starts} - {*ends}), sorted({*ends} - {*starts}), strict=True
-        )  # neighbours joined
-        numbers, done = sorted({number for span in spans for number in self._pieces(*span)}), 0
+        numbers: list[int] = []
+        done = covered = 0
+        for start, end in zip(starts, ends, strict=True):
+            number = (
+                numbers[-1] + 1 if numbers and start <= covered else bisect_right(self._offsets, start) - 1
+            )
+            while covered < end:
+                numbers.append(number)
+                number, covered = number + 1, self._offsets[number + 1]
         while done < len(numbers):
             first = numbers[done]
             end = (
