@@ -1,6 +1,8 @@
 """Runs a command on each input, and turns errors into one line and an exit status."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -32,6 +34,7 @@ OTHER_FAILURE = 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # the last collection would take a tenth of a short run
     try:
         arguments = parse(argv)
         inputs = arguments.inputs or ["-"]
