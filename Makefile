@@ -3,7 +3,7 @@ PYTHON ?= python3
 SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 DEV := .venv/bin
 
-.PHONY: demo test lint test-cross test-sanitized test-install test-emulated fuzz fuzz-short gpu-check bench clean
+.PHONY: demo test lint test-cross test-avx512 test-sanitized test-install test-emulated fuzz fuzz-short gpu-check bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.demo
@@ -21,6 +21,10 @@ lint: .venv/ready
 # The instruction set that this machine lacks, under qemu. Needs Debian or Ubuntu.
 test-cross: .venv/ready
 	tests/platforms/cross.sh $(DEV)/python
+
+# On any machine, through SIMDe.
+test-avx512: .venv/ready
+	tests/platforms/avx512.sh $(DEV)/python
 
 test-sanitized: .venv/ready
 	tests/platforms/sanitized.sh $(DEV)/python

@@ -45,7 +45,11 @@ if __name__ == "__main__":
     extensions += [operator_extension(source) for source in sorted(Path("ops").glob("*.pyx"))]
     setup(
         ext_modules=cythonize(
-            extensions, build_dir="build/cython", include_path=[".", "ops"], compiler_directives=DIRECTIVES
+            extensions,
+            build_dir="build/cython",
+            include_path=[".", "ops"],
+            compiler_directives=DIRECTIVES,
+            nthreads=JOBS,
         ),
         options={"build_ext": {"parallel": JOBS}},
     )

@@ -15,7 +15,7 @@ from hans.codec import simd as instruction_sets
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 SEGMENT = 256 * 1024
-LEVELS = ["fast", "small"]
+LEVELS = ["fastest", "fast", "small"]
 
 
 def weights(shape, dtype=BF16, seed=0):

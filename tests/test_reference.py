@@ -143,7 +143,7 @@ def container_of(version=1, flags=0, kind=3):
 def unknown_descriptions(magic):
     return [
         (described(magic, version=2), "version 2", "version 2"),
-        (described(magic, flags=4), "flags 0x04", "flags 4"),
+        (described(magic, flags=0x80), "flags 0x80", "flags 128"),
         (described(magic, code=32), "dtype code 32", "dtype code 32"),
     ]
 

@@ -12,6 +12,7 @@ from hans.codec import FRAME_MAGIC, Frame, FrameSet, checksum
 from hans.core.view import view_of
 from hans.integrations._raw_frames import decode_raw
 from tests.codec.samples import samples
+from tests.golden.makers import tiers
 
 STRIDED, TWO_THREADS = 2, 4
 HAS_BASE = 2
@@ -82,6 +83,8 @@ def seeds():
     for shape in ((6, 24), (48, 66), (160, 162)):  # the number of lanes goes by the size
         inputs += [(x, base) for _, x, base in samples(*shape)]
     blobs = {compress(x, level=level, base=base): base for x, base in inputs for level in ("fast", "small")}
+    blobs |= {compress(x, level="fastest", base=base): base for _, x, base in samples(66, 64)}
+    blobs |= {path.read_bytes(): None for path in sorted(tiers.FOLDER.glob("assembled*"))}
     for number, (blob, base) in enumerate(blobs.items()):
         if len(blob) <= MAX_SEED:
             yield parts.join(STRIDED * (number % 5 == 0), *_disassembled(blob, base))

@@ -15,9 +15,9 @@ def compress(
 ) -> bytes:
     """Compress an array, a tensor or raw bytes, losslessly.
 
-    `level` is "fast" or "small". `dtype` says what raw bytes (or a uint8 array) hold, so that they compress
-    as well as the typed array would. `base` is an earlier version of `x`, of the same size: the result is
-    then a delta, and `decompress` needs that base too. The result is the same at any thread count.
+    `level` is "fastest", "fast" or "small". `dtype` says what raw bytes (or a uint8 array) hold, so that they
+    compress as well as the typed array would. `base` is an earlier version of `x`, of the same size: the
+    result is then a delta, and `decompress` needs that base too. The result is the same at any thread count.
     """
     view = view_of(x, "x")
     coded_as, shape = view.dtype, view.shape

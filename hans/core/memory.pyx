@@ -1,6 +1,7 @@
 """Memory for results and for scratch. Touching fresh pages can cost more than coding does."""
 
 from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cpython.ref cimport Py_XDECREF
 from libc.stdlib cimport free
 from posix.stdlib cimport posix_memalign
@@ -35,10 +36,12 @@ cdef extern from "<sys/mman.h>" nogil:
 
 cdef enum:
     HUGE_PAGE = 2 << 20
+    MAX_ON_HEAP = 31 << 20  # glibc always maps blocks from 32 MiB on
     WORTH_POPULATING = 128 << 10
     WORTH_HUGE_PAGES = 4 << 20
 
 cdef size_t page_size = sysconf(_SC_PAGESIZE)  # 16 KiB on Apple's processors, 64 KiB on some Arm servers
+cdef size_t largest_freed = WORTH_POPULATING
 cdef list idle_scratch = []
 
 
@@ -91,10 +94,22 @@ cpdef return_scratch(Scratch scratch):
     idle_scratch.append(scratch)
 
 
+cdef void keep_on_heap(size_t size) noexcept:
+    """Make glibc reuse its heap for blocks of this size, as it does once it has seen one freed whole.
+
+    A block that is cut before it is freed teaches it only the smaller size, so each would get fresh pages.
+    """
+    global largest_freed
+    if largest_freed < size < MAX_ON_HEAP:
+        largest_freed = size + size // 8
+        PyMem_RawFree(PyMem_RawMalloc(min(largest_freed, MAX_ON_HEAP) + page_size))
+
+
 cdef class BytesBuilder:
     """A `bytes` that is filled in place and then cut to size, so that nothing is copied."""
 
     def __cinit__(self, Py_ssize_t capacity):
+        keep_on_heap(capacity)
         self.unfinished = new_bytes(NULL, capacity)
         self.data = <uint8_t*>bytes_data(self.unfinished)
         advise_huge_pages(self.data, capacity)

@@ -14,6 +14,8 @@ from tests.helpers import BF16, LEVELS, entropy_bytes, noise, round_trip, weight
 SHAPE = (1024, 512)
 levels = pytest.mark.parametrize("level", LEVELS)
 
+LEEWAY = {"fastest": 1.05, "fast": 1, "small": 1}  # fixed widths cost more than rANS
+
 
 def size_of(x, **options):
     return len(round_trip(x, **options)) - 128
@@ -23,7 +25,7 @@ def word_entropy(x):
     return entropy_bytes(x.view(f"u{x.itemsize}"))
 
 
-@pytest.mark.parametrize(("level", "margin"), [("fast", 1.012), ("small", 1.005)])
+@pytest.mark.parametrize(("level", "margin"), [("fastest", 1.025), ("fast", 1.012), ("small", 1.005)])
 @pytest.mark.parametrize("dtype", [BF16, np.float16, np.float32, np.float64], ids=str)
 def test_floats_come_near_their_entropy(dtype, level, margin):
     x = np.random.default_rng(0).normal(0, 0.02, SHAPE).astype(dtype)
@@ -51,7 +53,7 @@ def test_small_goes_below_order_0_entropy_with_scales_and_signs():
 def test_bytes_are_within_a_percent_of_their_entropy(dtype, spread, level):
     limit = 7 if dtype is ml_dtypes.int4 else 127
     x = np.clip(weights(SHAPE, np.float32) * spread, -limit, limit).astype(dtype)
-    assert size_of(x, level=level) < 1.01 * word_entropy(x)
+    assert size_of(x, level=level) < 1.01 * LEEWAY[level] * word_entropy(x)
 
 
 @levels
@@ -71,7 +73,7 @@ def test_widened_values_cost_what_the_narrow_ones_do(narrow, level):
 def test_pruned_weights(zeros, percent, level):
     x, keep = weights(SHAPE, np.float32), chance(SHAPE, percent)
     x = (x * keep if zeros == "signed" else np.where(keep, x, 0)).astype(BF16)
-    assert size_of(x, level=level) < 1.04 * word_entropy(x)
+    assert size_of(x, level=level) < 1.04 * LEEWAY[level] * word_entropy(x)
 
 
 @levels
@@ -83,7 +85,7 @@ def test_relu_masks_integers_and_repeats(level):
             size_of(chance(SHAPE, percent), level=level) < 1.01 * word_entropy(chance(SHAPE, percent)) + 500
         )
     signed = (weights(SHAPE, np.float32) * 2000).astype(np.int64)
-    assert size_of(signed, level=level) < 1.03 * word_entropy(signed)
+    assert size_of(signed, level=level) < (1.2 if level == "fastest" else 1.03) * word_entropy(signed)
     for x in (np.tri(*SHAPE, dtype=bool), np.arange(500_000), np.ones(SHAPE, np.float32)):
         assert size_of(x, level=level) < 0.01 * x.nbytes
     rows = np.resize(weights((16, 512)), SHAPE)

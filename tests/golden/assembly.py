@@ -23,8 +23,8 @@ def description(magic, flags, code, shape, version=1):
     return sealed(magic + bytes([version, flags]) + varint(len(fields)) + fields)
 
 
-def frame(x, segments, segment_size=262144, base=None):
-    content, flags = x.tobytes(), 0 if base is None else 2
+def frame(x, segments, segment_size=262144, base=None, flags=0):
+    content, flags = x.tobytes(), flags | (0 if base is None else 2)
     header = description(b"\x89HNT", flags, NAMES.index(x.dtype.name), x.shape) + varint(segment_size)
     for start, segment in zip(range(0, len(content), segment_size), segments, strict=True):
         header += struct.pack("<II", len(segment), crc(content[start : start + segment_size]))
@@ -39,6 +39,31 @@ def raw_stream(values):
 
 def constant_stream(value):
     return bytes([1, 0, value])
+
+
+def tiers_stream(values, low_bits, widths):
+    """Each tier names the commonest of the values that reach it."""
+    values = np.asarray(values).astype(np.uint8)
+    stream = bytes([5 | low_bits << 3 | len(widths) - 1 << 6])
+    for bits in widths:
+        low, high, onward = values % 2**low_bits, values >> low_bits, 2**bits - 1
+        named = np.argsort(-np.bincount(high, minlength=256), kind="stable")[:onward]
+        codes = np.full(256, onward)
+        codes[named] = range(onward)
+        values = high[codes[high] == onward]
+        stream += (
+            bytes([bits, *named]) + varint(len(values)) + _groups(low, low_bits) + _groups(codes[high], bits)
+        )
+        low_bits = 0
+    return stream + values.tobytes()
+
+
+def _groups(fields, bits):
+    rows = np.pad(fields, (0, -len(fields) % 256)).astype(np.uint8).reshape(-1, 8, 32)
+    columns = np.unpackbits(rows.transpose(0, 2, 1)[..., None], -1, bits, "little").reshape(
+        len(rows), 32, 8 * bits
+    )
+    return np.packbits(columns, -1, "little").transpose(0, 2, 1).tobytes()
 
 
 def rans_stream(values, variant, lanes, first, count, contexts=None):

@@ -34,8 +34,8 @@ def ceil_div(a, b):
 class Cursor:
     """Reads fields in order."""
 
-    def __init__(self, data):
-        self.data = bytes(data)
+    def __init__(self, data, may_use_tiers=False):
+        self.data, self.may_use_tiers = bytes(data), may_use_tiers
         self.position = 0
 
     def take(self, size):

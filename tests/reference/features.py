@@ -69,6 +69,13 @@ VALUES_BY_TOPIC = {
     ],
 }
 FEATURES = frozenset((topic, value) for topic, values in VALUES_BY_TOPIC.items() for value in values)
+TIER_VALUES = {
+    "tiers": range(1, 5),
+    "low bits": range(8),
+    "tier bits": range(1, 5),
+    "tier": ["raw bytes", "empty"],
+}
+TIER_FEATURES = frozenset((topic, value) for topic, values in TIER_VALUES.items() for value in values)
 
 _met = set()
 

@@ -11,8 +11,8 @@ from .zstd_block import read_zstd_block
 WORD_MODELS = {2: "planes", 3: "scaled", 4: "delta"}
 
 
-def read_segment(data, size, base):
-    cursor = Cursor(data)
+def read_segment(data, size, base, may_use_tiers):
+    cursor = Cursor(data, may_use_tiers)
     model_byte = cursor.u8()
     if model_byte == 0:
         meet("model", "stored")

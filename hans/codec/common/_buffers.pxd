@@ -22,6 +22,7 @@ cdef struct Pieces:
     const uint8_t* data[MAX_PIECES]
     size_t sizes[MAX_PIECES]
     int count
+    int modes  # the flags that their frame needs
     size_t size
 
 cdef struct Writer:
@@ -37,6 +38,7 @@ cdef struct Reader:
     const uint8_t* readable_end  # vector loads may run on to here
     bint ok
     int cause  # of a failure, as a segment's status, where it is more than "malformed"
+    int flags  # of the frame, which say what modes it may use
 
 
 cdef inline void* resized(void* memory, size_t size) except NULL:

@@ -10,6 +10,8 @@ cdef struct Histogram:
 
 cdef uint32_t log2_fixed(uint64_t value) noexcept nogil
 cdef void count_all(Histogram* histogram, const uint8_t* values, size_t n) noexcept nogil
+# Of words of two or four bytes, as split_top gives them. `scratch` is as long as the words.
+cdef void count_tops(Histogram* histogram, const uint8_t* words, size_t n, int width, uint8_t* scratch) noexcept nogil
 cdef void count_sample(Histogram* histogram, const uint8_t* values, size_t n, size_t sample) noexcept nogil
 cdef void count_by_context(
     Histogram* histograms, int count, const uint8_t* values, const uint8_t* contexts, size_t n

@@ -1,15 +1,16 @@
 """Counts bytes, and says in fixed point what they would cost."""
 
 from libc.stdint cimport uint16_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
-from hans.codec.common._buffers cimport BLOCK, bit_length, load_word, sample_position
-from hans.codec.common._fields cimport find_outside
-from hans.codec.common._kernels cimport vector
+from hans.codec.common._buffers cimport bit_length, load_word, sample_position
+from hans.codec.common._fields cimport MAX_SEARCH, find_outside, split_top
+from hans.codec.common._kernels cimport COUNT_STEP, vector
 
 cdef enum:
     LOG_BITS = 13
     MAX_CONTEXTS = 4
+    MIN_CONCENTRATED = 16384  # values, for a sample to be worth taking
     # A count cannot rise again until its last store has landed, so neighbours go to different tables.
     # The padding keeps equal values from sharing their low address bits.
     TABLE = 256 + 16
@@ -76,31 +77,56 @@ cdef int likeliest_window(const Histogram* histogram, int length, uint64_t* most
     return first
 
 
-cdef bint count_if_concentrated(Histogram* histogram, const uint8_t* values, size_t n) noexcept nogil:
+cdef inline uint8_t symbol_at(const uint8_t* words, size_t i, int width) noexcept nogil:
+    cdef uint8_t top = words[(i + 1) * width - 1]
+    return top if width == 1 else <uint8_t>(top << 1 | top >> 7)
+
+
+cdef bint count_if_concentrated(Histogram* histogram, const uint8_t* words, size_t n, int width) noexcept nogil:
     """Exponents mostly take a few neighbouring values, which vectors count several times as fast."""
-    cdef uint16_t positions[BLOCK]
+    cdef uint16_t positions[MAX_SEARCH]
+    cdef uint8_t tops[MAX_SEARCH]
+    cdef uint8_t last[4 * COUNT_STEP]
+    cdef const uint8_t* block
+    cdef uint32_t inside[16]
     cdef uint64_t most
-    cdef size_t i, done = 0
-    count_sample(histogram, values, n, 512)
-    cdef int first = likeliest_window(histogram, 16, &most)
-    if most < 500:
+    cdef size_t i, size, done = 0
+    memset(histogram.counts, 0, sizeof(histogram.counts))
+    for i in range(256):
+        histogram.counts[symbol_at(words, 32 * sample_position(i // 32, n // 32) + i % 32, width)] += 1
+    cdef uint8_t first = likeliest_window(histogram, 16, &most)
+    if most < 250:
         return False
     memset(histogram.counts, 0, sizeof(histogram.counts))
-    while done + BLOCK <= n:
-        vector.count_window(values + done, BLOCK, first, histogram.counts)
-        for i in range(find_outside(values + done, BLOCK, first, 15, positions)):
-            histogram.counts[values[done + positions[i]]] += 1
-        done += BLOCK
-    for i in range(done, n):
-        histogram.counts[values[i]] += 1
+    memset(inside, 0, sizeof(inside))
+    while done < n:
+        block, size = words + done * width, min((n - done) // COUNT_STEP, 4) * COUNT_STEP
+        if not size:  # the last few, padded with the window's first
+            memset(last, first if width == 1 else first >> 1 | first << 7, COUNT_STEP * width)
+            memcpy(last, block, (n - done) * width)
+            block, size = last, COUNT_STEP
+            inside[0] -= done + size - n
+        if vector.count_window(block, size, width, first, inside, tops):
+            for i in range(find_outside(tops, size, first, 15, positions)):
+                histogram.counts[tops[positions[i]]] += 1
+                inside[(tops[positions[i]] - first) & 15] -= 1
+        done += size
+    for i in range(16):
+        histogram.counts[(first + i) & 255] = inside[i]
     histogram.total = n
     return True
+
+
+cdef void count_tops(Histogram* histogram, const uint8_t* words, size_t n, int width, uint8_t* scratch) noexcept nogil:
+    if not (vector and n >= MIN_CONCENTRATED and count_if_concentrated(histogram, words, n, width)):
+        split_top(words, n, width, scratch, scratch + n)
+        count_all(histogram, scratch, n)
 
 
 cdef void count_all(Histogram* histogram, const uint8_t* values, size_t n) noexcept nogil:
     cdef uint32_t tables[8 * TABLE]
     cdef size_t i
-    if vector and n >= 16384 and count_if_concentrated(histogram, values, n):
+    if vector and n >= MIN_CONCENTRATED and count_if_concentrated(histogram, values, n, 1):
         return
     memset(tables, 0, sizeof(tables))
     for i in range(n // 8):

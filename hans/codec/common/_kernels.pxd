@@ -7,6 +7,9 @@ cdef extern from "kernels.h" nogil:
         MAX_WIDE_LANES
         WIDE_BITS
         WIDE_FLOOR
+        COUNT_STEP
+        TIER_GROUP
+        TIER_OVERRUN
 
     ctypedef struct Coder:
         bint narrow
@@ -22,6 +25,15 @@ cdef extern from "kernels.h" nogil:
         uint8_t last_slot_before[32]
         uint32_t state[64]
         uint32_t* table
+        int rank_count
+
+    ctypedef struct Tier:
+        int bits, low_bits, first
+        uint8_t table[16]
+        uint8_t* fields
+        uint8_t* low_fields
+        uint8_t* rest
+        const uint8_t* rest_end
 
     ctypedef struct Splitting:
         int width, rotation
@@ -42,6 +54,10 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct Binning:
         int width, mantissa_bits, drop, floor
 
+    ctypedef struct Bits:
+        uint8_t* next
+        uint64_t pending, filled
+
     ctypedef struct Kernels:
         size_t (*crc32c)(uint32_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*split_planes)(const uint8_t*, size_t, int, int, uint8_t**) noexcept nogil
@@ -52,11 +68,14 @@ cdef extern from "kernels.h" nogil:
         size_t (*pack_bits)(const uint8_t*, size_t, int, int, uint8_t*) noexcept nogil
         size_t (*unpack_bits)(const uint8_t*, size_t, int, int, uint8_t, uint8_t*) noexcept nogil
         size_t (*find_outside)(const uint8_t*, size_t, uint8_t, uint8_t, uint16_t*, size_t*) noexcept nogil
-        size_t (*count_window)(const uint8_t*, size_t, uint8_t, uint32_t*) noexcept nogil
+        size_t (*count_window)(const uint8_t*, size_t, int, uint8_t, uint32_t*, uint8_t*) noexcept nogil
         size_t (*copy_past_cache)(uint8_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*encode_bytes)(Coder*, const uint8_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*decode_bytes)(Coder*, uint8_t*, const uint8_t*, size_t) noexcept nogil
         size_t (*decode_words)(Coder*, uint8_t*, Joining*, size_t) noexcept nogil
+        size_t (*encode_tier)(Tier*, const uint8_t*, size_t) noexcept nogil
+        size_t (*decode_tier)(Tier*, uint8_t*, size_t) noexcept nogil
+        size_t (*tier_words)(Tier*, uint8_t*, Joining*, size_t) noexcept nogil
         size_t (*split_scaled)(
             const uint8_t*, const uint8_t*, const uint8_t*, size_t, const Scaling*, uint8_t*, uint8_t*
         ) noexcept nogil
@@ -78,6 +97,12 @@ cdef extern from "kernels.h" nogil:
         ) noexcept nogil
         size_t (*add_raw_bits)(
             const uint32_t*, const uint8_t*, size_t, const Binning*, const uint8_t*, size_t*, uint8_t*
+        ) noexcept nogil
+        size_t (*encode_short_delta)(
+            const uint8_t*, const uint8_t*, size_t, const Binning*, uint8_t*, Bits*
+        ) noexcept nogil
+        size_t (*decode_short_delta)(
+            const uint8_t*, const uint8_t*, size_t, const Binning*, const uint8_t*, size_t, size_t*, uint8_t*
         ) noexcept nogil
         size_t (*compact)(const uint8_t*, size_t, int, uint64_t, uint8_t*, uint8_t**) noexcept nogil
         size_t (*expand)(const uint8_t**, const uint8_t*, size_t, int, uint64_t, uint8_t*) noexcept nogil

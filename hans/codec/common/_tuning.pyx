@@ -5,13 +5,14 @@ A share, saving, loss, rarity or flatness of k means one part in k.
 
 from hans.core.errors import ParameterError
 
-LEVELS = ("fast", "small")
+LEVELS = ("fastest", "fast", "small")
 
-cdef Tuning tunings[2]
+cdef Tuning tunings[3]
 
 
-cdef Tuning make_tuning(bint small):
+cdef Tuning make_tuning(str level):
     cdef Tuning t
+    cdef bint small = level == "small", fastest = level == "fastest"
     t.tries_all = small  # comparing recipes takes three times as long as trusting the likeliest one
     t.zstd_level = 3 if small else 1  # zstd's default, which `small` should never lose to; and its quickest
     t.min_columns = 16  # shorter rows are joined, as a scale for so few values costs more than it saves
@@ -20,15 +21,18 @@ cdef Tuning make_tuning(bint small):
     t.settled_share = 1024  # a delta this small leaves other recipes nothing to gain
     t.rarely_changed = 8  # below this share of changed floats, a bitmap beats a symbol for each
     t.often_changed_quarters = 3  # above this, a bitmap is nearly all ones, and bins always win
+    t.delta_sample = 2048 if small else 1024  # values; neighbouring floors differ by a percent, which these show
+    t.delta_floors = 5 if small else 4  # tried below the median change; the best is seldom the lowest
+    t.delta_loss = 0 if small else 12 if fastest else 29  # of a delta, for tiers, which make it twice as fast
     t.min_scaled = 2048  # words; fewer cannot pay for the scaled model's larger table
     t.min_scaled_side = 8  # rows or columns; a scale costs about a byte, so it needs this many values
-    t.fill_sample = 512 if small else 256  # words; enough to expect two or more hits at the share below
-    t.float_fill_share = 256 if small else 50  # a zero saves its raw bits too, but the bitmap takes a pass
+    t.fill_sample = 512 if small else 128 if fastest else 256  # of a delta, for tiers, which halve its time
+    t.float_fill_share = 256 if small else 25 if fastest else 50  # zeros save raw bits too, but take a pass
     t.integer_fill_share = 4  # planes code a rarer word nearly as well by themselves
     t.stream_cost = 64  # bytes; a stream of scales has a header, and takes time
     t.context_cost = 110  # bytes; one more table of frequencies
     t.context_saving = 20  # of a bit for each value, because contexts slow both directions
-    t.glance = 1024 if small else 512  # values; enough pairs to see that a mantissa's plane is flat
+    t.glance = 1024 if small else 256 if fastest else 512  # values; enough pairs to see that a mantissa's plane is flat
     t.glance_bits = 6 if small else 8  # `small` looks closer at wider planes, where a slight skew is worth more
     t.glance_flatness = 50 if small else 4  # excess of equal pairs over chance; a quarter is 0.3 bit at most
     t.plane_flatness = 100 if small else 6  # the same for the larger sample, whose noise is lower
@@ -39,6 +43,11 @@ cdef Tuning make_tuning(bint small):
     t.max_unseen = 32  # symbols that a sample lacks; their slots cost 0.01 bit a value, so all are then counted
     t.narrow_rarity = 1400  # a rarer symbol costs more as one slot in 256 than as an escape
     t.wide_rarity = 20000  # the same for one slot in 4096
+    t.tier_loss = 12 if fastest else 0  # of the result; floats lose a fiftieth, and what loses more goes to rANS
+    t.tier_sample = 1024 if fastest else 4096  # values; enough to rank the six commonest, which decide the size
+    t.tier_toll = 1 if fastest else 0  # eighths of a bit for each value that a tier handles, which stands for its time
+    t.min_tiered = 4096  # values; below that, padding to whole groups costs a tenth
+    t.repeat_window = 16 << 10 if fastest else 256 << 10  # bytes of a plane; searching all takes a tenth of the time
     t.narrow_loss = 0 if small else 128  # of the result; the narrow coder is about twice as fast
     t.min_saving = 400 if small else 160  # of a stream; less is not worth decoding
     t.min_plane_saving = 400 if small else 25  # more where other planes remain: two coded planes halve the speed
@@ -53,7 +62,8 @@ cdef Tuning make_tuning(bint small):
     return t
 
 
-tunings[0], tunings[1] = make_tuning(False), make_tuning(True)
+for number, name in enumerate(LEVELS):
+    tunings[number] = make_tuning(name)
 
 
 def check_level(level):

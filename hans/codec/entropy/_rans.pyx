@@ -157,7 +157,7 @@ cdef bint open_rans(
         memcpy(coder.low, states, lanes)
         memcpy(coder.high, states + lanes, lanes)
     else:
-        coder.table = wide_decoding_table(arena, table)
+        coder.table, coder.rank_count = wide_decoding_table(arena, table), 0
         memcpy(coder.state, states, state_bytes)
     return True
 

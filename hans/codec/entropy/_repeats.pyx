@@ -67,9 +67,10 @@ cdef inline size_t gram_worth(size_t bits, size_t size, size_t coded_size) noexc
 
 cdef bint has_repeats(const uint8_t* data, size_t size, size_t coded_size, const Tuning* tuning) noexcept nogil:
     cdef size_t gram = min(gram_worth(31, size, coded_size), MAX_GRAM)
+    cdef size_t window = min(size, tuning.repeat_window)
     if size < tuning.min_searched:
         return False
-    return repeated_bytes(data, size, gram, 4, MAX_CHUNKS // 8) > size // tuning.plane_repeats
+    return repeated_bytes(data + size - window, window, gram, 4, MAX_CHUNKS // 8) > window // tuning.plane_repeats
 
 
 cdef size_t size_by_parts(const uint8_t* data, size_t size, size_t parts) noexcept nogil:

@@ -6,3 +6,9 @@ cdef enum Mode:
     NARROW = 2
     WIDE = 3
     ZSTD = 4
+    TIERS = 5
+
+# A mode that came after the first release may be used only in a frame that has its flag.
+cdef enum:
+    HAS_TIERS = 4
+    MODE_FLAGS = HAS_TIERS

@@ -8,8 +8,9 @@ from hans.codec.common._fields cimport packed_size, unpack_bits
 from hans.codec.common._kernels cimport MAX_WIDE_LANES
 from hans.codec.common._status cimport UNKNOWN_STREAM
 from hans.codec.entropy._rans cimport decode_rans, open_rans, rans_ended_cleanly
-from hans.codec.entropy._stream cimport NARROW, PACKED, RAW, WIDE, ZSTD
+from hans.codec.entropy._stream cimport HAS_TIERS, NARROW, PACKED, RAW, TIERS, WIDE, ZSTD
 from hans.codec.entropy._table cimport Table, read_table
+from hans.codec.entropy._tiers cimport decode_tier, open_tiers
 from hans.codec.entropy._zstd cimport read_zstd
 
 
@@ -32,6 +33,9 @@ cdef bint open_stream(Source* source, Reader* reader, Arena* arena, size_t n, in
     elif header == ZSTD:
         source.mode, source.next = RAW, source.block
         return read_zstd(reader, source.block, n)
+    elif source.mode == TIERS and reader.flags & HAS_TIERS:
+        source.contexts = 1
+        return open_tiers(&source.tier, header, reader, arena, n)
     elif source.mode == NARROW and source.contexts == 1 or (
         source.mode == WIDE and source.contexts in (1, contexts) and lanes <= MAX_WIDE_LANES
     ):
@@ -47,6 +51,8 @@ cdef const uint8_t* next_block(Source* source, const uint8_t* contexts, size_t n
     if source.mode == RAW:
         source.next += n
         return source.next - n
+    if source.mode == TIERS:
+        return source.block if decode_tier(&source.tier, source.block, n) else NULL
     if source.mode != PACKED:
         if not decode_rans(&source.decoder, source.block, contexts if source.contexts > 1 else NULL, n):
             return NULL
@@ -57,6 +63,8 @@ cdef const uint8_t* next_block(Source* source, const uint8_t* contexts, size_t n
 
 
 cdef bint ended_cleanly(const Source* source) noexcept nogil:
+    if source.mode == TIERS:
+        return source.tier.rest == source.tier.rest_end
     return source.mode == RAW or source.mode == PACKED or rans_ended_cleanly(&source.decoder)
 
 

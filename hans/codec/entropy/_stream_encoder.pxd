@@ -5,12 +5,14 @@ from hans.codec.common._histogram cimport Histogram
 from hans.codec.common._tuning cimport Tuning
 from hans.codec.entropy._stream cimport Mode
 from hans.codec.entropy._table cimport Table
+from hans.codec.entropy._tier_table cimport TierTable
 
 cdef struct Plan:
     Mode mode
     size_t size  # estimated
     int shift, bits, constant  # the bits that vary, and the value of the others
     Table table
+    TierTable tiers
 
 # `other_bits` is what the rest of each element costs; the narrow coder's loss is weighed against the sum.
 cdef void plan_stream(Plan* plan, const uint8_t* values, size_t n, const Tuning* tuning, int other_bits) noexcept nogil

@@ -9,8 +9,10 @@ from hans.codec.common._histogram cimport ONE_BIT, ONE_BYTE, count_by_context, c
 from hans.codec.common._kernels cimport MAX_NARROW_LANES, MAX_WIDE_LANES
 from hans.codec.entropy._rans cimport write_rans
 from hans.codec.entropy._repeats cimport has_repeats
-from hans.codec.entropy._stream cimport NARROW, PACKED, RAW, WIDE, ZSTD
+from hans.codec.entropy._stream cimport HAS_TIERS, NARROW, PACKED, RAW, TIERS, WIDE, ZSTD
 from hans.codec.entropy._table cimport MAX_CONTEXTS, MAX_TABLE_BYTES, fit_narrow, fit_wide, table_cost, write_table
+from hans.codec.entropy._tier_table cimport fit_tiers
+from hans.codec.entropy._tiers cimport write_tiers
 from hans.codec.entropy._zstd cimport write_zstd
 
 
@@ -97,16 +99,31 @@ cdef void plan_stream(Plan* plan, const uint8_t* values, size_t n, const Tuning*
     cdef bint is_guess = n > 4096
     plan_uncoded(plan, bits_seen_to_vary(values, n) if is_guess else varying_bits(values, n), values[0], n)
     cdef int guessed_bits = plan.bits
-    consider_rans(plan, values, n, tuning, other_bits)
+    consider_coding(plan, values, n, tuning, other_bits)
     if is_guess and plan.mode == PACKED:
         plan_uncoded(plan, varying_bits(values, n), values[0], n)
         if plan.bits != guessed_bits:
-            consider_rans(plan, values, n, tuning, other_bits)
+            consider_coding(plan, values, n, tuning, other_bits)
     elif is_guess:
         plan.bits = 8
 
 
-cdef void consider_rans(
+cdef bint tiers_will_do(
+    Plan* plan, const uint8_t* values, size_t n, const Tuning* tuning, int other_bits
+) noexcept nogil:
+    """Whether tiers, or else no coding at all, come close enough to the entropy."""
+    cdef Histogram histogram
+    count_sample(&histogram, values, n, tuning.tier_sample)
+    cdef size_t size = fit_tiers(&plan.tiers, &histogram, n, tuning)
+    cdef size_t ideal = entropy(&histogram) // histogram.total * n // ONE_BYTE
+    if min(size, plan.size) > ideal + (ideal + other_bits * n // 8) // tuning.tier_loss:
+        return False
+    if size + plan.size // tuning.min_plane_saving < plan.size:
+        plan.mode, plan.size = TIERS, size
+    return True
+
+
+cdef void consider_coding(
     Plan* plan, const uint8_t* values, size_t n, const Tuning* tuning, int other_bits
 ) noexcept nogil:
     cdef Histogram histogram
@@ -116,6 +133,8 @@ cdef void consider_rans(
         count_sample(&histogram, values, n, tuning.glance)
         if looks_flat(&histogram, plan.bits, tuning.glance_flatness):
             return
+    if tuning.tier_loss and n >= tuning.min_tiered and tiers_will_do(plan, values, n, tuning, other_bits):
+        return
     count_sample(&histogram, values, n, tuning.narrow_sample if other_bits else tuning.first_sample)
     if looks_flat(&histogram, plan.bits, tuning.plane_flatness if other_bits else tuning.flatness):
         return
@@ -189,14 +208,17 @@ cdef void write_planned(
         if write_zstd(writer, values, n, min(plan.size, n)):
             return
         writer.pieces.count, writer.pieces.size = pieces_before, size_before
-    if plan.mode == NARROW or plan.mode == WIDE:
+    if plan.mode == TIERS:
+        write_tiers(writer, &plan.tiers, values, n)
+    elif plan.mode == NARROW or plan.mode == WIDE:
         lanes = lanes_for(plan.mode, n, writer.tuning)
         header = reserve(&writer.arena, 2 + MAX_TABLE_BYTES)
         emit(writer, header, put_rans_header(header, plan, lanes) - header)
         write_rans(writer, &plan.table, lanes, values, contexts, n)
-        if writer.pieces.size - size_before <= min(n, packed_size(n, plan.bits)):
-            return
-        writer.pieces.count, writer.pieces.size = pieces_before, size_before
+    if 0 < writer.pieces.size - size_before <= min(n, packed_size(n, plan.bits)):
+        writer.pieces.modes |= HAS_TIERS if plan.mode == TIERS else 0
+        return
+    writer.pieces.count, writer.pieces.size = pieces_before, size_before
     write_uncoded(writer, plan, values, n)
 
 

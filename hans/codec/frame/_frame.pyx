@@ -5,6 +5,7 @@ from libc.stdlib cimport free
 
 from hans.codec.common._buffers cimport MAX_SEGMENT, Reader, ceil_div, load_word, resized, take, take_varint, take_word
 from hans.codec.common._checksum cimport crc32c
+from hans.codec.entropy._stream cimport MODE_FLAGS
 from hans.codec.segment._segment cimport SEGMENT_OVERHEAD
 from hans.core.view cimport TensorView
 
@@ -23,9 +24,9 @@ cdef class Frame(Description):
         free(self.entries)
 
     cdef int parse(self, const uint8_t* start, size_t size, object what) except -1:
-        cdef Reader reader = Reader(start, start + size, start + size, True, 0)
+        cdef Reader reader = Reader(start, start + size, start + size, True, 0, 0)
         self.what = what
-        self.read(&reader, FRAME_MAGIC, what, IS_BYTES | HAS_BASE)
+        self.read(&reader, FRAME_MAGIC, what, IS_BYTES | HAS_BASE | MODE_FLAGS)
         cdef uint64_t segment_size = take_varint(&reader), length
         cdef size_t i, entry = entry_size(self.flags & HAS_BASE)
         cdef size_t count = ceil_div(self.nbytes, segment_size) if 0 < segment_size <= MAX_SEGMENT else 0

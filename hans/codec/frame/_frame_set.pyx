@@ -16,7 +16,7 @@ from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouche
 from hans.core.pool cimport run_parallel, thread_count
 from hans.core.view cimport view_of
 
-from hans.core.errors import MismatchError
+from hans.core.errors import CorruptDataError, MismatchError
 
 cdef struct Use:  # of a segment, by a range
     Py_ssize_t segment
@@ -37,7 +37,9 @@ cdef int decode_uses(void* context, Py_ssize_t task, Arena* arena) noexcept nogi
     cdef const Segment* segment = job.segments + job.uses[job.firsts[task]].segment
     cdef const Range* wanted = job.uses[job.firsts[task]].range
     cdef size_t start, stop, size = segment.size
-    cdef Reader reader = Reader(segment.stored, segment.stored + segment.length, segment.readable_end, True, 0)
+    cdef Reader reader = Reader(
+        segment.stored, segment.stored + segment.length, segment.readable_end, True, 0, segment.flags
+    )
     cdef const uint8_t* base = NULL
     cdef uint8_t* data = reserve(arena, size)
     cdef Py_ssize_t use
@@ -86,6 +88,7 @@ cdef class FrameSet:
     """Frames that hold consecutive pieces of one content, the first from `position` on.
 
     It holds the segments from `start` to `stop`, and a base must be given for just those bytes.
+    Threads may share it once nothing more is added.
     """
 
     def __cinit__(self, Py_ssize_t position=0):
@@ -119,7 +122,9 @@ cdef class FrameSet:
         cdef Py_ssize_t first = start // frame.segment_size, end = ceil_div(stop, frame.segment_size)
         cdef Py_ssize_t size = frame.entries[end].start - frame.entries[first].start
         cdef TensorView view = view_of(fetch(frame.entries[first].start, size), "the segments")
-        assert view.layout.rank == 0 and view.nbytes >= size
+        assert view.layout.rank == 0
+        if view.nbytes < size:
+            raise CorruptDataError(f"{frame.what} is truncated")
         self.stored.append(view)
         self.add_segments(frame, first, end, view.layout.data, view.layout.data + view.nbytes)
 
@@ -198,6 +203,8 @@ cdef class FrameSet:
             raise MismatchError(f"base has {base.nbytes} bytes, and {what} needs one of {self.stop - self.start}")
         for i in range(count):
             if ranges[i].size:
+                if not self.start <= ranges[i].start < self.stop or ranges[i].size > self.stop - ranges[i].start:
+                    raise IndexError(f"no frame holds the {ranges[i].size} bytes from {ranges[i].start} on")
                 used += self.find(ranges[i].start + ranges[i].size - 1) - self.find(ranges[i].start) + 1
                 ranges[i].is_fresh = ranges[i].data and is_untouched(ranges[i].data, ranges[i].size)
         cdef Scratch lists = Scratch((used + 1) * (sizeof(Use) + sizeof(Py_ssize_t)))

@@ -16,7 +16,8 @@ cdef struct Input:  # at `data`, or if that is NULL in `strided`, or if that is 
 cdef struct Item:
     Cut cut
     Input source, base
-    size_t gap, head_start, head_size, count, first_task
+    int modes
+    size_t gap, head_start, described_size, head_size, count, first_task
     # Once written: where the frame lies in the output, and its header's checksum.
     size_t start, length
     uint32_t checksum

@@ -12,7 +12,7 @@ from hans.codec.common._kernels cimport vector
 from hans.codec.common._status cimport OK, OUT_OF_MEMORY
 from hans.codec.common._tuning cimport tuning_for
 from hans.codec.frame._frame cimport HAS_BASE, IS_BYTES, entry_size
-from hans.codec.frame._header cimport description_bound, put_description, raise_for, text_of
+from hans.codec.frame._header cimport add_flags, description_bound, put_description, raise_for, text_of
 from hans.codec.segment._segment cimport SEGMENT_OVERHEAD
 from hans.codec.segment._segment_encoder cimport encode_segment
 from hans.core.layout cimport read_bytes
@@ -131,6 +131,7 @@ cdef int encode_task(void* context, Py_ssize_t index, int worker) noexcept nogil
         job.used = entry_of(job, item, item.count) + 4 - job.output
     cdef uint8_t* to = job.output + job.used
     job.used += length
+    item.modes |= task.writer.pieces.modes if length else 0
     item.length = job.used - item.start
     pass_turn(&job.turn)
     if not length:
@@ -198,6 +199,7 @@ cdef class FrameWriter:
         cdef uint8_t* head = <uint8_t*><char*>self.heads + item.head_start
         cdef int flags = IS_BYTES * is_bytes | HAS_BASE * has_base(item)
         cdef uint8_t* described = put_description(head, FRAME_MAGIC, flags, dtype, text, shape)
+        item.modes, item.described_size = 0, described - head
         item.head_size = put_varint(described, cut.segment_size) - head
         self.bound += gap + item.head_size + item.count * entry_size(has_base(item)) + 4
         self.bound += item.count * SEGMENT_OVERHEAD + cut.nbytes
@@ -237,6 +239,7 @@ cdef class FrameWriter:
         for i in range(self.count):
             item = self.items + i
             memcpy(output + item.start, <char*>self.heads + item.head_start, item.head_size)
+            add_flags(output + item.start, item.described_size, item.modes)
             size = entry_of(&job, item, item.count) - (output + item.start)
             item.checksum = crc32c(0, output + item.start, size)
             store_word(output + item.start + size, 4, item.checksum)

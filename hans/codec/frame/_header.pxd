@@ -10,6 +10,7 @@ cdef size_t description_bound(bytes dtype_text, tuple shape) noexcept
 cdef uint8_t* put_description(
     uint8_t* to, bytes magic, int flags, object dtype, bytes dtype_text, tuple shape
 ) except NULL
+cdef void add_flags(uint8_t* description, size_t size, int flags) noexcept
 
 cdef class Description:
     cdef readonly int flags

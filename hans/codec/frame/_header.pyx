@@ -64,6 +64,11 @@ cdef uint8_t* put_description(
     return end + 4
 
 
+cdef void add_flags(uint8_t* description, size_t size, int flags) noexcept:
+    description[PREAMBLE_SIZE - 1] |= flags
+    store_word(description + size - 4, 4, crc32c(0, description, size - 4))
+
+
 cdef class Description:
     cdef int read(self, Reader* reader, bytes magic, object what, int known_flags) except -1:
         cdef const uint8_t* start = reader.next
@@ -89,7 +94,7 @@ cdef class Description:
         if self.flags & ~known_flags:
             raise UnsupportedFormatError(f"{what} has unknown flags {self.flags:#04x}; upgrade hans to read it")
 
-        cdef Reader fields = Reader(body, body + size, body + size, True, 0)
+        cdef Reader fields = Reader(body, body + size, body + size, True, 0, 0)
         cdef int code = take_word(&fields, 1), rank = take_word(&fields, 1)
         self.shape = tuple([take_varint(&fields) for _ in range(rank)])
         if not fields.ok or rank > MAX_RANK or (code != DESCRIBED and fields.next != fields.end):

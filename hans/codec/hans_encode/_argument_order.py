@@ -25,8 +25,10 @@ def wrong_order(finding: str, order: str) -> ParameterError:
 def check_pdf_place(others: Mapping[str, Any], order: str) -> None:
     """No argument but the pdf is int32, so one that looks like it is out of place. Reads no data."""
     for name, value in others.items():
-        dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
-        if dtype == "int32" and tuple(getattr(value, "shape", ())) in PDF_SHAPES:
+        if (
+            getattr(value, "shape", None) in PDF_SHAPES
+            and str(getattr(value, "dtype", "")).removeprefix("torch.") == "int32"
+        ):
             raise wrong_order(f"the pdf was given as {name}", order)
 
 

@@ -38,13 +38,13 @@ cdef Reader open_place(const Job* job, const Place* place, uint8_t* scratch) noe
     cdef const uint8_t* start
     if layout.rank == 0 and not (place.fixed_size and place.var_size):
         start = layout.data + (place.var_start if place.var_size else place.fixed_start)
-        return Reader(start, start + size, layout.data + layout.nbytes, True, 0)
+        return Reader(start, start + size, layout.data + layout.nbytes, True, 0, 0)
     if place.fixed_size:
         memmove(scratch, read_bytes(job.fixed, place.fixed_start, place.fixed_size, scratch), place.fixed_size)
     cdef uint8_t* rest = scratch + place.fixed_size
     if place.var_size:
         memmove(rest, read_bytes(job.var, place.var_start, place.var_size, rest), place.var_size)
-    return Reader(scratch, scratch + size, scratch + size, True, 0)
+    return Reader(scratch, scratch + size, scratch + size, True, 0, 0)
 
 
 cdef int decode_segment(void* context, Py_ssize_t index, Arena* arena) noexcept nogil:

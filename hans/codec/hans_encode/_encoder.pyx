@@ -5,8 +5,8 @@ from libc.string cimport memset
 
 from hans.codec.common._arena cimport Arena, Work, reserve, run_in_arena
 from hans.codec.common._buffers cimport MAX_SEGMENT, Pieces, Writer, emit, store_word
-from hans.codec.common._fields cimport split_and_sum, split_top
-from hans.codec.common._histogram cimport Histogram, count_all
+from hans.codec.common._fields cimport split_and_sum
+from hans.codec.common._histogram cimport Histogram, count_tops
 from hans.codec.common._kernels cimport Splitting
 from hans.codec.common._tuning cimport Tuning, tuning_for
 from hans.codec.entropy._stream_encoder cimport Plan, write_planned
@@ -67,11 +67,9 @@ cdef int count_segment(void* context, Py_ssize_t index, Arena* arena) noexcept n
     cdef const uint8_t* words = read_bytes(
         job.source, start * job.width, n * job.width, reserve(arena, n * job.width)
     )
-    cdef uint8_t* top = reserve(arena, n)
     cdef Histogram histogram
     cdef int value
-    split_top(words, n, job.width, top, reserve(arena, n * (job.width - 1)))
-    count_all(&histogram, top, n)
+    count_tops(&histogram, words, n, job.width, reserve(arena, n * job.width))
     for value in range(256):
         job.counts[256 * (<Task*>context).worker + value] += histogram.counts[sign_last(value)]
     return 0

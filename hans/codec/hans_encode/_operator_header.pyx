@@ -84,7 +84,7 @@ cdef class Header(Description):
 
     def __cinit__(self, bytes prefix not None):
         cdef const uint8_t* start = prefix
-        cdef Reader reader = Reader(start, start + len(prefix), start + len(prefix), True, 0)
+        cdef Reader reader = Reader(start, start + len(prefix), start + len(prefix), True, 0, 0)
         self.read(&reader, OPERATOR_MAGIC, "fixed", RESHUFF | FITTED)
         cdef const uint8_t* summary = take(&reader, sizeof(Summary))
         self.size = reader.next - start

@@ -14,9 +14,10 @@ from hans.codec.common._buffers cimport BLOCK, bit_length, ceil_div, emit, load_
 from hans.codec.common._buffers cimport store_word, take, take_varint, take_word
 from hans.codec.common._checksum cimport crc32c
 from hans.codec.common._histogram cimport ONE_BIT, Histogram, count_all, entropy
-from hans.codec.common._kernels cimport Binning, vector
+from hans.codec.common._kernels cimport Binning, Bits, vector
+from hans.codec.common._tuning cimport Tuning
 from hans.codec.entropy._stream_decoder cimport Source, ended_cleanly, next_block, open_stream
-from hans.codec.entropy._stream_encoder cimport write_stream
+from hans.codec.entropy._stream_encoder cimport Plan, plan_stream, write_planned, write_stream
 
 cdef enum:
     UNCHANGED = 127
@@ -82,13 +83,15 @@ cdef void join_delta(
             words[i] |= (steps << below) + (<uint32_t>(binning.floor - 1 - below) << binning.mantissa_bits)
 
 
-cdef int choose_floor(const uint8_t* words, const uint8_t* base, size_t n, Binning binning) noexcept nogil:
+cdef int choose_floor(
+    const uint8_t* words, const uint8_t* base, size_t n, Binning binning, const Tuning* tuning
+) noexcept nogil:
     """Try the floors around the one whose bins are as wide as the median change."""
     cdef uint8_t sample[2][4 * SAMPLE]
     cdef uint8_t symbols[SAMPLE]
     cdef uint8_t raw_bits[SAMPLE]
     cdef Histogram histogram
-    cdef size_t i, at, count = min(n, SAMPLE), changed = 0
+    cdef size_t i, at, count = min(n, tuning.delta_sample, SAMPLE), changed = 0
     cdef int width = binning.width, median = 0, floor, best = MIN_FLOOR
     cdef uint32_t word, old, magnitudes = low_bits[sign_position(&binning)]
     cdef int32_t change
@@ -108,7 +111,7 @@ cdef int choose_floor(const uint8_t* words, const uint8_t* base, size_t n, Binni
     while 2 * at < changed:
         median += 1
         at += histogram.counts[median]
-    for floor in range(median - 5, median):
+    for floor in range(median - tuning.delta_floors, median):
         binning.floor = max(floor, MIN_FLOOR)
         split_delta(sample[0], sample[1], count, &binning, symbols, raw_bits)
         count_all(&histogram, symbols, count)
@@ -128,28 +131,48 @@ cdef inline uint32_t total_bits(const uint8_t* raw_bits, size_t n) noexcept nogi
     return total
 
 
+cdef void encode_block(
+    const uint8_t* words, const uint8_t* base, size_t n, const Binning* binning, uint8_t* symbols, Bits* raw
+) noexcept nogil:
+    cdef uint8_t raw_bits[BLOCK]
+    cdef Bits bits = raw[0]
+    cdef Binning own = binning[0]
+    cdef size_t i
+    split_delta(words, base, n, binning, symbols, raw_bits)
+    for i in range(n):
+        bits.pending |= <uint64_t>(float_at(words, i, &own) & low_bits[raw_bits[i]]) << bits.filled
+        bits.filled += raw_bits[i]
+        store_word(bits.next, 8, bits.pending)
+        bits.next += bits.filled // 8
+        bits.pending, bits.filled = bits.pending >> (bits.filled & 56), bits.filled & 7
+    raw[0] = bits
+
+
 cdef void write_delta(
     Writer* writer, const uint8_t* words, const uint8_t* base, size_t n, int width, int mantissa_bits, int drop
 ) noexcept nogil:
     cdef Binning binning = Binning(width, mantissa_bits - drop, drop, 0)
     cdef uint8_t* symbols = reserve(&writer.arena, n)
-    cdef uint8_t* raw_bits = reserve(&writer.arena, n)
     cdef uint8_t* raw = reserve(&writer.arena, n * width + 8)
     cdef uint8_t* header = reserve(&writer.arena, 16)
-    cdef uint64_t pending = 0
-    cdef size_t i, size = 0, filled = 0
-    binning.floor = choose_floor(words, base, n, binning)
-    split_delta(words, base, n, &binning, symbols, raw_bits)
-    for i in range(n):
-        pending |= <uint64_t>(load_word(words + i * width, width) >> drop & low_bits[raw_bits[i]]) << filled
-        filled += raw_bits[i]
-        store_word(raw + size, 8, pending)
-        size, pending, filled = size + filled // 8, pending >> (filled & ~7), filled & 7
-    size += filled > 0
+    cdef Bits bits = Bits(raw, 0, 0)
+    cdef Tuning for_symbols = writer.tuning[0]
+    cdef Plan plan
+    binning.floor = choose_floor(words, base, n, binning, writer.tuning)
+    cdef size_t done = vector.encode_short_delta(words, base, n, &binning, symbols, &bits) if vector else 0
+    while done < n:
+        encode_block(words + done * width, base + done * width, min(n - done, BLOCK), &binning, symbols + done, &bits)
+        done += BLOCK
+    cdef size_t size = bits.next - raw + (bits.filled > 0)
     header[0], header[1], header[2] = binning.mantissa_bits, drop, binning.floor
     emit(writer, header, put_varint(header + 3, size) - header)
     emit(writer, raw, size)
-    write_stream(writer, symbols, n)
+    if for_symbols.delta_loss and n >= for_symbols.min_tiered and size >= n // 8:
+        for_symbols.tier_loss = for_symbols.delta_loss
+        plan_stream(&plan, symbols, n, &for_symbols, 8 * size // n)
+        write_planned(writer, &plan, symbols, NULL, n, False)
+    else:
+        write_stream(writer, symbols, n)
 
 
 cdef void add_raw_bits(
@@ -175,7 +198,7 @@ cdef bint read_delta(Reader* reader, Arena* arena, const Target* target, const u
     cdef uint8_t padded[4 * BLOCK + 32]
     cdef const uint8_t* symbols
     cdef uint8_t* words
-    cdef size_t n, end, length, start = 0, position = 0
+    cdef size_t n, done, end, length, start = 0, position = 0
     cdef int width = target.width
     binning.width, binning.mantissa_bits = width, take_word(reader, 1)
     binning.drop = take_word(reader, 1)
@@ -193,14 +216,17 @@ cdef bint read_delta(Reader* reader, Arena* arena, const Target* target, const u
         symbols = next_block(&source, NULL, n)
         if symbols == NULL:
             return False
-        join_delta(symbols, base + start * width, n, &binning, partial, raw_bits)
-        end = position + total_bits(raw_bits, n)
+        done = vector.decode_short_delta(
+            symbols, base + start * width, n, &binning, raw, reader.readable_end - raw, &position, words
+        ) if vector else 0
+        join_delta(symbols + done, base + (start + done) * width, n - done, &binning, partial, raw_bits)
+        end = position + total_bits(raw_bits, n - done)
         if ceil_div(end, 8) > size:
             return False
         length = ceil_div(end, 8) - position // 8
         memcpy(padded, raw + position // 8, length)
         memset(padded + length, 0, 16)
-        add_raw_bits(partial, raw_bits, n, binning, padded, position % 8, words)
+        add_raw_bits(partial, raw_bits, n - done, binning, padded, position % 8, words + done * width)
         if target.crc:
             target.crc[0] = crc32c(target.crc[0], words, n * width)
         start, position = start + n, end

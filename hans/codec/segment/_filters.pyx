@@ -32,12 +32,14 @@ cdef inline Word unfold(Word folded, int drop) noexcept nogil:
 
 
 cdef Comparison compare_as(const uint8_t* words, const uint8_t* base, size_t n, Word zero) noexcept nogil:
-    cdef Word used = 0
-    cdef uint32_t changed = 0
-    cdef size_t i
-    for i in range(n):
-        changed += word_at(words, i, zero) != word_at(base, i, zero)
-        used |= word_at(words, i, zero) | word_at(base, i, zero)
+    cdef Word same, used = 0
+    cdef size_t i, start = 0, changed = n
+    while start < n:  # in blocks so short that a word can count them, which vectorises without widening
+        same = 0
+        for i in range(start, min(start + (240 if Word is uint8_t else 4096), n)):
+            same += word_at(words, i, zero) == word_at(base, i, zero)
+            used |= word_at(words, i, zero) | word_at(base, i, zero)
+        start, changed = i + 1, changed - same
     return Comparison(changed, trailing_zeros(used) if used else 0)
 
 

@@ -6,7 +6,7 @@ from hans.codec.common._checksum cimport crc32c
 from hans.codec.common._fields cimport join_planes, join_top, split_planes
 from hans.codec.common._kernels cimport vector
 from hans.codec.entropy._repeats cimport has_repeats
-from hans.codec.entropy._stream cimport NARROW, RAW, WIDE
+from hans.codec.entropy._stream cimport NARROW, RAW, TIERS, WIDE
 from hans.codec.entropy._stream_decoder cimport ended_cleanly, next_block, open_stream
 from hans.codec.entropy._stream_encoder cimport Plan, plan_stream, write_planned
 
@@ -77,6 +77,8 @@ cdef bint join_source(Source* top, Joining* joining, uint8_t* words, size_t n) n
     cdef size_t size, done = 0
     if vector and (top.mode == NARROW or top.mode == WIDE):
         done = vector.decode_words(&top.decoder.coder, words, joining, n)
+    elif vector and top.mode == TIERS:
+        done = vector.tier_words(&top.tier, words, joining, n)
     while done < n:
         size = min(n - done, BLOCK)
         for k in range(width - 1):

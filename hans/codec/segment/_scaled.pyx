@@ -273,7 +273,7 @@ cdef bint read_scaled(Reader* reader, Arena* arena, const Target* target) noexce
     cdef size_t columns = take_varint(reader)
     cdef size_t escaped = take_varint(reader)
     cdef const uint8_t* listed = take(reader, 2 * escaped)
-    cdef Reader escapes = Reader(listed, reader.next, reader.next, True, 0)
+    cdef Reader escapes = Reader(listed, reader.next, reader.next, True, 0, 0)
     if not (
         reader.ok and scaling.shift <= 8 and read_grid(&grid, parts, columns, target.n, reader, arena)
         and open_stream(&source, reader, arena, target.n, (parts >> 3) + 1)

@@ -82,7 +82,7 @@ cdef uint8_t* begin(Search* search, Model model) noexcept nogil:
         flatten(&search.best, search.safe)
         search.best.count, search.best.data[0], search.best.sizes[0] = 1, search.safe, search.best.size
         search.best_is_safe = True
-    writer.arena, writer.pieces.count, writer.pieces.size = search.arena, 0, 0
+    writer.arena, writer.pieces.count, writer.pieces.size, writer.pieces.modes = search.arena, 0, 0, 0
     cdef uint8_t* header = reserve(&writer.arena, SEGMENT_OVERHEAD)
     header[0] = model
     emit(writer, header, SEGMENT_OVERHEAD)
@@ -126,7 +126,7 @@ cdef int attempt(Search* search, Recipe recipe) noexcept nogil:
     cdef bint is_float = hints.is_float and recipe.filter == NO_FILTER
     cdef int rotation = float_rotation(width) if is_float and recipe.model == PLANES else 0
     cdef const uint8_t* words = search.words
-    cdef size_t n = search.n, limit = search.best.size if writer.tuning.tries_all else SIZE_MAX
+    cdef size_t n = search.n, limit = search.best.size if writer.tuning.tries_all or search.base else SIZE_MAX
     cdef uint8_t* planes[8]
     cdef uint8_t* model_byte = begin(search, recipe.model)
     cdef uint8_t* options = reserve(&writer.arena, 2)

@@ -15,6 +15,7 @@ if sys.byteorder != "little":
 cdef extern from "kernels.h":
     bint hans_install_neon(Kernels*)
     bint hans_install_avx2(Kernels*)
+    bint hans_install_avx512(Kernels*)
 
 ctypedef bint (*Install)(Kernels*) noexcept
 
@@ -32,6 +33,7 @@ cdef void rank(str name, Install install):
 
 rank("neon", hans_install_neon)
 rank("avx2", hans_install_avx2)
+rank("avx512", hans_install_avx512)
 
 
 def available():

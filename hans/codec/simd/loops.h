@@ -1,9 +1,12 @@
-/* The shared loops, compiled once per instruction set on top of its primitives. */
-#include "checksum_loops.h"
-#include "field_loops.h"
-#include "model_loops.h"
-#include "encode_loops.h"
-#include "decode_loops.h"
+/* Every loop, for an instruction set with vectors of 16 or 32 bytes, on top of its primitives. */
+_Static_assert(VECTOR_BYTES <= 32, "some of these loops would write other bytes with wider vectors");
+#include "crc_stripes.h"
+#include "any_width.h"
+#include "sparse_loops.h"
+#include "repeat_loops.h"
+#include "delta_loops.h"
+#include "wide_loops.h"
+#include "rans_loops.h"
 
 static void install_shared(Kernels *kernels) {
     *kernels = (Kernels){
@@ -21,6 +24,9 @@ static void install_shared(Kernels *kernels) {
         .encode_bytes = encode_bytes,
         .decode_bytes = decode_bytes,
         .decode_words = decode_words,
+        .encode_tier = encode_tier,
+        .decode_tier = decode_tier,
+        .tier_words = tier_words,
         .split_scaled = split_scaled,
         .join_scaled = join_scaled,
         .scaled_words = scaled_words,
@@ -29,6 +35,8 @@ static void install_shared(Kernels *kernels) {
         .split_delta = split_delta,
         .join_delta = join_delta,
         .add_raw_bits = add_raw_bits,
+        .encode_short_delta = encode_short_delta,
+        .decode_short_delta = decode_short_delta,
         .compact = compact,
         .expand = expand,
     };

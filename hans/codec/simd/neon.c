@@ -15,6 +15,7 @@
 #define TARGET __attribute__((target("+crc")))
 #define CRC_WORD __builtin_aarch64_crc32cx
 #endif
+#define IN_REGISTER(vector) __asm__("" : "+w"(vector))
 #include "vector.h"
 
 typedef uint8x16_t B;
@@ -71,6 +72,10 @@ INLINE void unzip16(U8 a, U8 b, U8 *even, U8 *odd) {
 
 INLINE void load_run(const uint8_t *from, int count, U8 *v) {
     UNROLL for (int i = 0; i < count; i++) v[i] = load(from + 16 * i);
+}
+
+INLINE void to_run(const U8 *memory, int count, U8 *v) {
+    UNROLL for (int i = 0; i < count; i++) v[i] = memory[i];
 }
 
 INLINE void store_run(uint8_t *to, int count, const U8 *v) {
@@ -142,6 +147,18 @@ INLINE void spill_bytes(U8 mask, U8 bytes, uint8_t **cursor) {
     *cursor -= shuffles.count[high];
     vst1_u8(*cursor - 8, vtbl1_u8(vget_low_u8((B)bytes), vld1_u8(shuffles.spill_bytes[low])));
     *cursor -= shuffles.count[low];
+}
+
+INLINE U8 replace_equal(U8 a, U8 b, U8 others, uint8_t **cursor) {
+    return choose((U8)(a == b), refill_bytes((U8)(a == b), cursor), others);
+}
+
+INLINE void keep_equal(U8 a, U8 b, U8 bytes, uint8_t **cursor) {
+    unsigned bits = mask_bits((U8)(a == b)), low = bits & 255, high = bits >> 8;
+    vst1_u8(*cursor, vtbl1_u8(vget_low_u8((B)bytes), vld1_u8(item_shuffles[0].to_front[low])));
+    *cursor += shuffles.count[low];
+    vst1_u8(*cursor, vtbl1_u8(vget_high_u8((B)bytes), vld1_u8(item_shuffles[0].to_front[high])));
+    *cursor += shuffles.count[high];
 }
 
 INLINE U32 refill_words(I32 mask, U32 state, uint8_t **cursor) {

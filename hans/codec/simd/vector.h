@@ -1,6 +1,7 @@
 /* Vector types and helpers for the loops that every instruction set shares.
  *
- * The including file defines VECTOR_BYTES and TARGET first. Shuffles work within 16 bytes, so a
+ * The including file defines VECTOR_BYTES, TARGET and IN_REGISTER, which hides where a vector came from, so
+ * that the compiler can neither load it again nor fold it away. Shuffles work within 16 bytes, so a
  * wider vector is treated as independent 16-byte halves.
  */
 #include <string.h>
@@ -49,7 +50,10 @@ INLINE U16 splat16(uint16_t value) { return (U16){0} + value; }
 INLINE U32 splat32(uint32_t value) { return (U32){0} + value; }
 INLINE U8 shift_left8(U8 v, int bits) { return (U8)((U16)v << bits) & (uint8_t)(255 << bits); }
 INLINE U8 shift_right8(U8 v, int bits) { return (U8)((U16)v >> bits) & (uint8_t)(255 >> bits); }
-INLINE U8 rotate8(U8 v, int bits) { return shift_left8(v, bits) | shift_right8(v, 8 - bits); }
+INLINE U8 rotate8(U8 v, int bits) {
+    if (__builtin_constant_p(bits) && bits == 1) return v + v - (U8)((I8)v < 0);
+    return shift_left8(v, bits) | shift_right8(v, 8 - bits);
+}
 INLINE U8 rotate16(U8 v, int bits) { return (U8)((U16)v << bits | (U16)v >> (16 - bits)); }
 
 /* Byte shuffles by lane mask, for items of 1, 2, 4 and 8 bytes. An index of 128 gives zero. */

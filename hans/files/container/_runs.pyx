@@ -58,7 +58,7 @@ def write_frames(list pieces, TensorView data, TensorView earlier, TensorView ro
     for piece, note in zip(pieces, notes):
         size, dtype, shape, is_quantised = kind = piece.size, piece.dtype, piece.shape, piece.is_quantised
         if kind != previous:  # short tensors often come in rows of one kind
-            cut = cut_for(size, dtype, shape, "small" if is_quantised else level, is_quantised)
+            cut = cut_for(size, dtype, shape, "small" if is_quantised and level == "fast" else level, is_quantised)
             previous = kind
         assert done + cut.nbytes <= data.nbytes and (not note or earlier is not None and earlier.nbytes == data.nbytes)
         writer.add_bytes(

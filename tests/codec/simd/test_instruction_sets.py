@@ -14,8 +14,9 @@ from tests.platforms.digests import digests
 def test_every_instruction_set_writes_and_reads_the_same_bytes():
     with instruction_set("portable"):
         expected = dict(digests())
-    with instruction_set(instruction_sets.available()[0]):
-        assert [label for label, data in digests() if data != expected[label]] == []
+    for name in instruction_sets.available()[:-1]:
+        with instruction_set(name):
+            assert [label for label, data in digests() if data != expected[label]] == [], name
 
 
 @pytest.mark.parametrize("level", LEVELS)

@@ -1,0 +1,10 @@
+/* The loops that are right for vectors of 16, 32 and 64 bytes. */
+#include "checksum_loops.h"
+#include "plane_loops.h"
+#include "bit_loops.h"
+#include "count_loops.h"
+#include "scaled_loops.h"
+#include "short_delta_loops.h"
+#include "tier_loops.h"
+#include "sink.h"
+#include "narrow_loops.h"

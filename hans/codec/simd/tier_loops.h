@@ -1,0 +1,85 @@
+/* Tiers, a group of 256 values at a time. The widths are looked at once a group, which keeps the code small. */
+
+INLINE void pack_group(int bits, const uint8_t *bytes, uint8_t **fields) {
+    BY_BITS(pack_bits_of, bits, bytes, TIER_GROUP, 0, *fields);
+    *fields += TIER_GROUP / 8 * bits;
+}
+
+INLINE void unpack_group(int bits, uint8_t **fields, uint8_t *bytes) {
+    BY_BITS(unpack_bits_of, bits, *fields, TIER_GROUP, 0, 0, bytes);
+    *fields += TIER_GROUP / 8 * bits;
+}
+
+INLINE size_t encode_tier_with(int has_low, Tier *shared, const uint8_t *bytes, size_t n) {
+    Tier tier = *shared;
+    const U8 table = load_table(tier.table), first = splat8(tier.first), onward = splat8((1 << tier.bits) - 1);
+    const U8 high_mask = splat8(255 >> tier.low_bits);
+    uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), *rest = tier.rest;
+    ROLLED for (const uint8_t *end = bytes + n; bytes < end; bytes += TIER_GROUP) {
+        UNROLL for (int i = 0; i < TIER_GROUP; i += VECTOR_BYTES) {
+            U8 value = has_low ? (U8)((U16)load(bytes + i) >> tier.low_bits) & high_mask : load(bytes + i);
+            U8 code = lookup(table, min8(value - first, splat8(15)));
+            store(codes + i, code);
+            keep_equal(code, onward, value, &rest);
+        }
+        pack_group(tier.bits, codes, &tier.fields);
+        if (has_low) pack_group(tier.low_bits, bytes, &tier.low_fields);
+    }
+    shared->fields = tier.fields, shared->low_fields = tier.low_fields, shared->rest = rest;
+    return n;
+}
+
+KERNEL size_t encode_tier(Tier *tier, const uint8_t *bytes, size_t n) {
+    return tier->low_bits ? encode_tier_with(1, tier, bytes, n) : encode_tier_with(0, tier, bytes, n);
+}
+
+/* Width 0 stores the bytes. Any other joins them into words, and sums the words before. */
+INLINE size_t decode_tier_with(int has_low, int width, Tier *shared, uint8_t *to, Joining *joining, size_t n) {
+    Tier tier = *shared;
+    const U8 table = load_table(tier.table), onward = splat8((1 << tier.bits) - 1);
+    const U8 high_mask = splat8(255 << tier.low_bits);
+    const size_t chunk = width ? CRC_CHUNK / width : TIER_GROUP;
+    uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), low[TIER_GROUP] __attribute__((aligned(64)));
+    uint8_t *rest = tier.rest;
+    const uint8_t *planes[3];
+    ChunkSum sum;
+    UNROLL for (int k = 0; k < width - 1; k++) planes[k] = joining->planes[k];
+    size_t i = 0;
+    while (i + chunk <= n && rest <= tier.rest_end) {
+        int is_summing = width && begin_chunk(&sum, joining, to + i * width);
+        ROLLED for (size_t end = i + chunk; i < end; i += TIER_GROUP) {
+            __builtin_prefetch(tier.fields + 1024);
+            unpack_group(tier.bits, &tier.fields, codes);
+            if (has_low) __builtin_prefetch(tier.low_fields + 1024), __builtin_prefetch(tier.low_fields + 1088);
+            if (has_low) unpack_group(tier.low_bits, &tier.low_fields, low);
+            UNROLL for (int at = 0; at < TIER_GROUP; at += VECTOR_BYTES) {
+                U8 v[4], code = load(codes + at), value = replace_equal(code, onward, lookup(table, code), &rest);
+                if (has_low) value = ((U8)((U16)value << tier.low_bits) & high_mask) | load(low + at);
+                if (!width) {
+                    store(to + i + at, value);
+                    continue;
+                }
+                UNROLL for (int k = 0; k < width - 1; k++) v[k] = load_ahead(planes[k] + i, at);
+                v[width - 1] = width == 1 ? rotate8(value, 7) : value;
+                if (width > 1) from_planes(width, 1, v);
+                store_ahead(to + i * width, at * width, width, v);
+                sum_along(&sum, at * width, width * VECTOR_BYTES);
+            }
+        }
+        if (is_summing) end_chunk(&sum, joining);
+    }
+    shared->fields = tier.fields, shared->low_fields = tier.low_fields, shared->rest = rest;
+    return i;
+}
+
+INLINE size_t decode_tier_of(int width, Tier *tier, uint8_t *to, Joining *joining, size_t n) {
+    if (tier->low_bits) return decode_tier_with(1, width, tier, to, joining, n);
+    return decode_tier_with(0, width, tier, to, joining, n);
+}
+
+KERNEL size_t decode_tier(Tier *tier, uint8_t *bytes, size_t n) { return decode_tier_of(0, tier, bytes, NULL, n); }
+
+KERNEL size_t tier_words(Tier *tier, uint8_t *words, Joining *joining, size_t n) {
+    if (joining->rotation != 1 || joining->width > 4) return 0;
+    return BY_FLOAT_WIDTH(decode_tier_of, joining->width, tier, words, joining, n);
+}

@@ -1,0 +1,67 @@
+/* AVX-512 for any processor: SIMDe, and the instructions that Debian's release of it lacks, lane by lane. */
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/clmul.h>
+#include <string.h>
+
+#define TARGET
+#define HAS(feature) 1
+#define IN_REGISTER(vector) (void)(vector)
+#define __mmask16 uint16_t
+
+typedef union {
+    simde__m512i whole;
+    uint8_t bytes[64];
+    uint16_t shorts[32];
+} Lanes;
+
+#define EMULATED static __attribute__((noinline))
+
+EMULATED simde__m512i compress_lanes(int width, simde__m512i others, uint64_t mask, simde__m512i source) {
+    Lanes from = {source}, to = {others};
+    for (int lane = 0, next = 0; lane < 64 / width; lane++)
+        if (mask >> lane & 1) memcpy(to.bytes + width * next++, from.bytes + width * lane, width);
+    return to.whole;
+}
+
+EMULATED simde__m512i expand_lanes(int width, simde__m512i others, uint64_t mask, simde__m512i source) {
+    Lanes from = {source}, to = {others};
+    for (int lane = 0, next = 0; lane < 64 / width; lane++)
+        if (mask >> lane & 1) memcpy(to.bytes + width * lane, from.bytes + width * next++, width);
+    return to.whole;
+}
+
+EMULATED void store_masked(void *to, uint64_t mask, simde__m512i source) {
+    Lanes from = {source};
+    for (int lane = 0; lane < 64; lane++)
+        if (mask >> lane & 1) ((uint8_t *)to)[lane] = from.bytes[lane];
+}
+
+EMULATED uint32_t equal_shorts(simde__m512i a, simde__m512i b) {
+    Lanes x = {a}, y = {b};
+    uint32_t mask = 0;
+    for (int lane = 0; lane < 32; lane++) mask |= (uint32_t)(x.shorts[lane] == y.shorts[lane]) << lane;
+    return mask;
+}
+
+EMULATED simde__m512i high_products(simde__m512i a, simde__m512i b) {
+    Lanes x = {a}, y = {b};
+    for (int lane = 0; lane < 32; lane++) x.shorts[lane] = (uint32_t)x.shorts[lane] * y.shorts[lane] >> 16;
+    return x.whole;
+}
+
+EMULATED simde__m512i bytes_to_shorts(simde__m256i source) {
+    Lanes to;
+    for (int lane = 0; lane < 32; lane++) to.shorts[lane] = ((const uint8_t *)&source)[lane];
+    return to.whole;
+}
+
+#define _mm512_mask_compress_epi8(...) compress_lanes(1, __VA_ARGS__)
+#define _mm512_mask_compress_epi16(...) compress_lanes(2, __VA_ARGS__)
+#define _mm512_mask_expand_epi8(...) expand_lanes(1, __VA_ARGS__)
+#define _mm512_mask_expand_epi16(...) expand_lanes(2, __VA_ARGS__)
+#define _mm512_mask_storeu_epi8(...) store_masked(__VA_ARGS__)
+#define _mm512_cmpeq_epi16_mask(...) equal_shorts(__VA_ARGS__)
+#define _mm512_mulhi_epu16(...) high_products(__VA_ARGS__)
+#define _mm512_cvtepu8_epi16(...) bytes_to_shorts(__VA_ARGS__)
+#define _bzhi_u64(word, bits) ((bits) > 63 ? (word) : (word) & ((1ULL << (bits)) - 1))
