@@ -7,16 +7,18 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.models import TUNED
+from hans.codec import LEVELS
 
 
 def draw(results: Path, picture: Path) -> None:
-    tables = json.loads(results.read_text())["tables"]
+    report = json.loads(results.read_text())
+    tables, machine = report["tables"], f"{report['processor']} with {report['simd'].upper()}"
     title = TUNED if TUNED in tables else next(iter(tables))
-    rows = [row for row in tables[title] if row["is_peer"] or row["codec"] in ("hans fast", "hans small")]
+    rows = [row for row in tables[title] if row["is_peer"] or row["codec"].removeprefix("hans ") in LEVELS]
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    figure.suptitle(f"{title}, one thread: lower and further right is better")
+    figure.suptitle(f"{title}, one thread of {machine}: lower and further right is better")
     for axes, direction in zip(figure.subplots(1, 2, sharey=True), ("encode", "decode"), strict=True):
-        peer_markers = iter("sv^<>DPXph*")
+        peer_markers = iter("sv^<>DPXph*dH8")
         for row in rows:
             style = {"marker": next(peer_markers), "s": 40} if row["is_peer"] else {"color": "black", "s": 70}
             point = row[f"{direction}_gbps"], row["percent"]

@@ -13,6 +13,7 @@ import zstandard
 
 import hans
 from benchmarks.timing import Codec, Result, as_bytes, ram_folder
+from hans.codec import LEVELS
 
 FLOATS = ("bfloat16", "float16", "float32")
 Bases = Mapping[int, np.ndarray]  # by the id of the tensor that each is the base of
@@ -27,6 +28,10 @@ def frames(level: str, threads: int = 1, bases: Bases | None = None) -> Codec:
         lambda blob, x: hans.decompress(blob, threads=threads, base=base_of(id(x))),
         is_peer=False,
     )
+
+
+def levels() -> list[Codec]:
+    return [frames(level) for level in LEVELS]
 
 
 def operator(counting: bool) -> Codec:
@@ -65,7 +70,7 @@ def blosc(coder: str, level: int, shuffle: str) -> Codec:
         "nthreads": 1,
     }
     return Codec(
-        f"blosc2 {coder.lower()} {shuffle.lower()}",
+        f"blosc2 {coder.lower()} -{level} {shuffle.lower()}",
         lambda x: blosc2.compress2(as_bytes(x), typesize=x.itemsize, **options),
         lambda blob, _: blosc2.decompress2(blob, nthreads=1),
     )
@@ -126,8 +131,7 @@ def peers() -> list[Codec]:
     return [
         zstd(1),
         zstd(3),
-        blosc("LZ4", 5, "SHUFFLE"),
-        blosc("LZ4", 5, "BITSHUFFLE"),
+        *(blosc("LZ4", level, shuffle) for shuffle in ("SHUFFLE", "BITSHUFFLE") for level in (1, 5, 9)),
         blosc("ZSTD", 1, "SHUFFLE"),
         zipnn(),
         openzl(),
