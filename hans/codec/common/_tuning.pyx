@@ -26,7 +26,7 @@ cdef Tuning make_tuning(str level):
     t.delta_loss = 0 if small else 12 if fastest else 29  # of a delta, for tiers, which make it twice as fast
     t.min_scaled = 2048  # words; fewer cannot pay for the scaled model's larger table
     t.min_scaled_side = 8  # rows or columns; a scale costs about a byte, so it needs this many values
-    t.fill_sample = 512 if small else 128 if fastest else 256  # of a delta, for tiers, which halve its time
+    t.fill_sample = 512 if small else 128 if fastest else 256  # words; enough for two hits at the share below
     t.float_fill_share = 256 if small else 25 if fastest else 50  # zeros save raw bits too, but take a pass
     t.integer_fill_share = 4  # planes code a rarer word nearly as well by themselves
     t.stream_cost = 64  # bytes; a stream of scales has a header, and takes time

@@ -11,7 +11,7 @@
 #define TARGET \
     __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,avx512vbmi2,avx512bitalg,vpclmulqdq,pclmul,bmi,bmi2,popcnt,sse4.2")))
 #define HAS(feature) __builtin_cpu_supports(feature)
-#define IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#define IN_REGISTER(vector) __asm__ volatile("" : "+v"(vector))
 #endif
 
 #define VECTOR_BYTES 64

@@ -12,9 +12,11 @@ INLINE void sum_more(ChunkSum *sum, int size) {
     /* x^543 and x^479 modulo the polynomial, reflected: 64 bytes on from each half of a lane, less the 33 bits
      * by which a reflected product is displaced. */
     const M powers = (M)(U64){0x740eef02, 0x9e4addf8, 0x740eef02, 0x9e4addf8, 0x740eef02, 0x9e4addf8, 0x740eef02, 0x9e4addf8};
-    UNROLL for (int k = 0; k < size; k += 64, sum->at += 64)
+    UNROLL for (int k = 0; k < size; k += 64, sum->at += 64) {
         sum->folded = (U8)_mm512_clmulepi64_epi128((M)sum->folded, powers, 0x00) ^
                       (U8)_mm512_clmulepi64_epi128((M)sum->folded, powers, 0x11) ^ load(sum->at);
+        IN_REGISTER(sum->folded); /* or the compiler may gather these after the other work */
+    }
 }
 
 INLINE uint32_t continue_crc(uint32_t crc, const ChunkSum *sum) {

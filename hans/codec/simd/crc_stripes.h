@@ -9,8 +9,10 @@ typedef struct {
 
 /* Sums `size` more bytes of a chunk, a quarter from each stripe. */
 INLINE void sum_more(ChunkSum *sum, int size) {
-    UNROLL for (int k = 0; k < size / 8; k++)
+    UNROLL for (int k = 0; k < size / 8; k++) {
         sum->sums[k % 4] = crc_word(sum->sums[k % 4], load64(sum->at + k % 4 * CRC_STRIPE + k / 4 * 8));
+        __asm__ volatile("" : "+r"(sum->sums[k % 4])); /* or the compiler may gather these after the other work */
+    }
     sum->at += size / 4;
 }
 
