@@ -6,11 +6,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import transformers
-
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.files.io.sources import PathLike
-from hans.integrations.transformers import refusals, settings
+from hans.integrations.transformers import lazy, refusals, settings
 from hans.integrations.transformers.weights import find_weights
 
 _NAMES_SHOWN = 5
@@ -49,8 +47,9 @@ def from_pretrained(
     generates_as_saved = concrete.can_generate() and options.get("generation_config") is None
     if generates_as_saved:
         options["generation_config"] = settings.read_generation_config(root)
-    options |= {"config": config, "state_dict": files.load(base, threads, max_output_size)}
-    model, report = _build(concrete, options, wants_report)
+    with files.open(base, threads, max_output_size) as weights:
+        options |= {"config": config, "state_dict": lazy.state_dict_for(concrete, weights)}
+        model, report = _build(concrete, options, wants_report)
     model.name_or_path = model.config.name_or_path = os.fspath(folder)
     if generates_as_saved:
         settings.finish_generation(model, options["generation_config"], root, bool(is_trusted))
@@ -61,8 +60,7 @@ def from_pretrained(
 
 def _build(concrete: Any, options: dict[str, Any], wants_report: bool) -> tuple[Any, Any]:
     """The model, and transformers' report if there is one."""
-    standard: Any = transformers.PreTrainedModel.from_pretrained
-    if getattr(concrete.from_pretrained, "__func__", None) is standard.__func__:
+    if lazy.has_standard_loader(concrete):
         return concrete.from_pretrained(None, output_loading_info=True, **options)  # type: ignore[no-any-return]
     try:  # a class's own loader may not expect to be asked for a report, or to be given no folder
         if wants_report:

@@ -3,6 +3,8 @@
 import json
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +18,10 @@ from hans.files.container.batches import Options
 from hans.files.folders.members import check_members, find_member, is_listed, missing_member
 from hans.files.folders.names import find_entry
 from hans.files.io.sources import PathLike
-from hans.files.reading import load_file
+from hans.files.reading import safe_open
 from hans.files.transfer import Settings
 from hans.integrations.transformers.later_saves import check_twin, is_compressed, two_models
+from hans.integrations.transformers.lazy import LazyTensor
 
 _WEIGHT_NAMES = (("model", "safetensors"), ("pytorch_model", "bin"))
 
@@ -30,26 +33,34 @@ class WeightFiles:
     promised: dict[str, str] = field(default_factory=dict)  # each tensor in an index, with its file's name
     dtype: torch.dtype | None = None  # if an index gives one
 
-    def load(self, base: PathLike | None, threads: int | None, max_output_size: int | None) -> dict[str, Any]:
-        weights: dict[str, Any] = {}
-        loaded = 0
-        with open_base(base, threads) as opened:  # once, not for each shard
-            shared_base: Any = opened
-            for name, file in self.paths.items():
-                check_output_size(loaded, max_output_size)
-                room = None if max_output_size is None else max_output_size - loaded
-                shard = load_file(file, "pt", base=shared_base, threads=threads, max_output_size=room)
-                # After loading, which has the better errors for a wrong base or for damage.
-                check_twin(self.root, name, file, Settings(base=opened, options=Options(threads)))
-                loaded += sum(tensor.nbytes for tensor in shard.values())
+    @contextmanager
+    def open(
+        self, base: PathLike | None, threads: int | None, max_output_size: int | None
+    ) -> Iterator[dict[str, LazyTensor]]:
+        """Nothing is decoded yet. The tensors can be read until the block ends."""
+        weights: dict[str, LazyTensor] = {}
+        total = 0
+        with ExitStack() as cleanup:
+            opened: Any = cleanup.enter_context(open_base(base, threads))  # once, not for each shard
+            for name, path in self.paths.items():
+                file = safe_open(path, "pt", base=opened, threads=threads, max_output_size=max_output_size)
+                cleanup.enter_context(file)
                 # safetensors sorts the names, and the first float gives its dtype to a model that has none.
-                weights |= (
-                    {key: shard[key] for key in sorted(shard)} if name.endswith(".safetensors") else shard
-                )
-        if absent := sorted(self.promised.keys() - weights.keys()):
-            file = self.paths[self.promised[absent[0]]]
-            raise CorruptDataError(f"{file} lacks {absent[0]!r}, which the index lists in it")
-        return weights
+                keys = file.keys() if name.endswith(".safetensors") else file.offset_keys()
+                shard = {key: LazyTensor(file, key) for key in keys}
+                total += sum(tensor.nbytes for tensor in shard.values())
+                check_output_size(total, max_output_size)
+                try:
+                    check_twin(self.root, name, path, Settings(base=opened, options=Options(threads)))
+                except ParameterError:
+                    for key in keys:  # reading has the better errors for a wrong base or for damage
+                        file.get_tensor(key)
+                    raise
+                weights |= shard
+            if absent := sorted(self.promised.keys() - weights.keys()):
+                path = self.paths[self.promised[absent[0]]]
+                raise CorruptDataError(f"{path} lacks {absent[0]!r}, which the index lists in it")
+            yield weights
 
 
 def find_weights(root: Path, config: Any, variant: str | None, use_safetensors: bool | None) -> WeightFiles:
