@@ -50,6 +50,7 @@ gpu-check:
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.tensors
+	.venv-bench/bin/python -m benchmarks.processes
 	.venv-bench/bin/python -m benchmarks.files
 	.venv-bench/bin/python -m benchmarks.unparsed
 	.venv-bench/bin/python -m benchmarks.limits

@@ -34,7 +34,7 @@ def operator_extension(source: Path) -> Extension:
         f"hans.ops.{source.stem}",
         [str(path) for path in (source, *(sorted(OPS_SIMD.glob("*.c")) if owns_vector_loops else ()))],
         depends=[str(path) for path in OPS_SIMD.glob("*.h" if owns_vector_loops else "float_kernels.h")],
-        include_dirs=[str(OPS_SIMD)],
+        include_dirs=[str(OPS_SIMD), str(KERNELS.parent)],
         libraries=["m"],
         extra_compile_args=FLAGS,
     )

@@ -103,7 +103,6 @@ def main() -> None:
     parser.add_argument("--sections", nargs="+", default=list(SECTIONS), choices=SECTIONS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="leave out zstd -19, which takes minutes")
-    parser.add_argument("--default-allocator", action="store_true", help="so that results get fresh pages")
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     parser.add_argument("--processor", help="its name for the chart, where a virtual machine hides it")
     options = parser.parse_args()
@@ -114,7 +113,7 @@ def main() -> None:
         report["extra_mib"] = {threads: memory.extra_memory(threads) for threads in (1, 2)}
         for threads, extra in report["extra_mib"].items():
             print(f"MiB beyond the output, {threads} thread(s):", {k: round(v, 1) for k, v in extra.items()})
-    report["warm_allocator"] = not options.default_allocator and keep_allocator_warm()
+    report["warm_allocator"] = keep_allocator_warm()
     for section in options.sections:
         for title, results in SECTIONS[section](options):
             print_table(title, results)

@@ -3,7 +3,8 @@
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
-from _floats cimport Element, Loops, Operand, Rows, ceil_div, element_of, load_into, operand, run, store
+from _floats cimport Operand, Rows, ceil_div, operand, run
+from _product cimport Product, finish, prepare
 
 from hans.codec cimport MAX_SEGMENT, SCRATCH_SIZE, FrameSet
 from hans.core.layout cimport Layout, read_bytes
@@ -12,6 +13,7 @@ from hans.core.pool cimport Outcome, run_parallel, thread_count
 from hans.core.view cimport TensorView
 
 from hans.ops._loops import table_address
+from hans.ops._tier_products import dot_tier_rows
 
 cdef enum:
     TASK_BYTES = 65536
@@ -19,13 +21,6 @@ cdef enum:
     STRIP_COLUMNS = 1024  # at most, so that their sums stay in cache
     STRIP_ROWS = 8
     DEEP_STRIP_ROWS = 32  # from four vectors on, moving their sums costs more than reading many rows at once
-
-cdef struct Product:
-    const Loops* loops
-    const float* x  # [vectors, length]
-    float* sums  # [vectors, rows]
-    Element element
-    Py_ssize_t vectors, length, rows, row_bytes
 
 cdef struct Plain:
     Product product
@@ -49,25 +44,6 @@ cdef struct Strips:
     Py_ssize_t vectors, length, depth, columns, width
 
 
-cdef Scratch prepare(Product* product, TensorView x, object dtype, tuple shape):
-    """Returns the memory of the widened vectors and of their sums."""
-    cdef Operand vectors = operand(x, table_address())
-    product.loops, product.element = vectors.loops, element_of(dtype)
-    product.rows, product.length = shape
-    product.vectors, product.row_bytes = x.size // product.length, product.length * dtype.itemsize
-    cdef Scratch floats = Scratch((x.size + product.vectors * product.rows) * sizeof(float))
-    product.x, product.sums = <float*>floats.data, <float*>floats.data + x.size
-    load_into(&vectors, 0, x.size, <float*>floats.data)
-    return floats
-
-
-cdef int finish(const Product* product, TensorView out) except -1:
-    cdef Operand target = operand(out, <size_t>product.loops)
-    assert out.size == product.vectors * product.rows
-    store(&target, 0, out.size, product.sums)
-    return 0
-
-
 cdef void multiply(const Product* product, const uint8_t* data, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
     cdef Rows rows = Rows(data, product.element, product.row_bytes, count, product.length)
     product.loops.dot_rows(&rows, product.x, product.vectors, product.sums + first, product.rows)
@@ -85,7 +61,7 @@ cdef int plain_task(void* context, Py_ssize_t index, int worker) noexcept nogil:
 def dot_rows(TensorView x not None, TensorView weight not None, TensorView out not None, threads):
     """out = x @ weight.T"""
     cdef Plain job
-    cdef Scratch spare, _memory = prepare(&job.product, x, weight.dtype, weight.shape)
+    cdef Scratch spare, _memory = prepare(&job.product, x, weight.dtype, weight.shape, table_address())
     job.weight, job.spare = &weight.layout, NULL
     job.rows_per_task = ceil_div(TASK_BYTES, 16 * job.product.row_bytes) * 16
     cdef Py_ssize_t tasks = ceil_div(job.product.rows, job.rows_per_task)
@@ -133,12 +109,14 @@ cdef Py_ssize_t list_seams(Compressed* job, FrameSet frames) noexcept:
 
 
 def dot_compressed_rows(TensorView x not None, weight, TensorView out not None, threads):
-    """As `dot_rows`, bit for bit. Each segment is multiplied while it is in the cache of its decoder."""
+    """As `dot_rows`: bit for bit, unless `dot_tier_rows` takes it. Each segment is multiplied while it is in cache."""
+    if dot_tier_rows(x, weight, out, threads):
+        return
     cdef Compressed job
     cdef Outcome outcome
     cdef FrameSet frames = weight._frames
     cdef Py_ssize_t count = frames.count
-    cdef Scratch _memory = prepare(&job.product, x, weight._dtype, weight._shape)
+    cdef Scratch _memory = prepare(&job.product, x, weight._dtype, weight._shape, table_address())
     cdef Scratch lists = Scratch(2 * count * sizeof(Py_ssize_t))
     job.frames, job.first_seams, job.seam_rows = <void*>frames, <Py_ssize_t*>lists.data, <Py_ssize_t*>lists.data + count
     cdef Py_ssize_t seam_count = list_seams(&job, frames)

@@ -12,5 +12,5 @@ gcc -shared -fPIC -Og -w -Wno-psabi -fwrapv -fno-strict-aliasing -Ihans/codec/co
     build/cython/hans/codec/simd/_dispatch.c hans/codec/simd/*.c -o "$work"/hans/codec/simd/_dispatch.*.so
 cd "$work"
 export PYTHONPATH=$work HANS_SIMD=avx512
-"$python" -m pytest -q tests/codec/{simd,entropy,frame} tests/api/test_operator.py tests/test_golden.py \
+"$python" -m pytest -q tests/codec/{simd,entropy,frame} tests/api/test_operator.py tests/test_golden.py tests/ops/test_tier_products.py \
     -k "avx512 or same_bytes"

@@ -56,6 +56,20 @@ EMULATED simde__m512i bytes_to_shorts(simde__m256i source) {
     return to.whole;
 }
 
+EMULATED simde__m512 halves_to_floats(simde__m256i source) {
+    union { simde__m512 whole; float floats[16]; } to;
+    for (int lane = 0; lane < 16; lane++) to.floats[lane] = ((const _Float16 *)&source)[lane];
+    return to.whole;
+}
+
+EMULATED float add_lanes(simde__m512 source) {
+    float sum = 0;
+    for (int lane = 0; lane < 16; lane++) sum += ((const float *)&source)[lane];
+    return sum;
+}
+
+#define _mm512_cvtph_ps(...) halves_to_floats(__VA_ARGS__)
+#define _mm512_reduce_add_ps(...) add_lanes(__VA_ARGS__)
 #define _mm512_mask_compress_epi8(...) compress_lanes(1, __VA_ARGS__)
 #define _mm512_mask_compress_epi16(...) compress_lanes(2, __VA_ARGS__)
 #define _mm512_mask_expand_epi8(...) expand_lanes(1, __VA_ARGS__)

@@ -8,6 +8,7 @@ cdef extern from "kernels.h" nogil:
         WIDE_BITS
         WIDE_FLOOR
         COUNT_STEP
+        MAX_DOT_VECTORS
         TIER_GROUP
         TIER_OVERRUN
 
@@ -48,6 +49,12 @@ cdef extern from "kernels.h" nogil:
         const uint8_t* unsummed
         uint32_t crc
 
+    ctypedef struct Dot:
+        int width, vectors
+        bint is_half
+        size_t length
+        const float* factors
+
     ctypedef struct Scaling:
         int shift, step, origin
 
@@ -76,6 +83,8 @@ cdef extern from "kernels.h" nogil:
         size_t (*encode_tier)(Tier*, const uint8_t*, size_t) noexcept nogil
         size_t (*decode_tier)(Tier*, uint8_t*, size_t) noexcept nogil
         size_t (*tier_words)(Tier*, uint8_t*, Joining*, size_t) noexcept nogil
+        size_t (*arrange_factors)(const Dot*, const float*, int, float*) noexcept nogil
+        size_t (*dot_tier)(const Tier*, const Joining*, size_t, const Dot*, size_t, float*) noexcept nogil
         size_t (*split_scaled)(
             const uint8_t*, const uint8_t*, const uint8_t*, size_t, const Scaling*, uint8_t*, uint8_t*
         ) noexcept nogil

@@ -72,6 +72,14 @@ typedef struct {
     uint32_t crc;
 } Joining;
 
+/* A matrix with rows of `length` floats, times 1 or MAX_DOT_VECTORS vectors, as arrange_factors lays them out. */
+enum { MAX_DOT_VECTORS = 4 };
+typedef struct {
+    int width, is_half, vectors;
+    size_t length;
+    const float *factors;
+} Dot;
+
 /* A float's top 16 bits become a symbol, level * 2 + sign, and `shift` raw bits. */
 typedef struct {
     int shift, step, origin;
@@ -110,6 +118,10 @@ typedef struct {
     size_t (*encode_tier)(Tier *tier, const uint8_t *bytes, size_t n);
     size_t (*decode_tier)(Tier *tier, uint8_t *bytes, size_t n);
     size_t (*tier_words)(Tier *tier, uint8_t *words, Joining *joining, size_t n);
+    /* These two have no portable twin. The second takes all or nothing, from `column` of a row on, and writes
+     * a sum for each vector at the end of each row, and once more for what is left. */
+    size_t (*arrange_factors)(const Dot *dot, const float *x, int given, float *factors);
+    size_t (*dot_tier)(const Tier *tier, const Joining *joining, size_t n, const Dot *dot, size_t column, float *to);
     size_t (*split_scaled)(const uint8_t *high, const uint8_t *low, const uint8_t *adjust, size_t n,
                            const Scaling *scaling, uint8_t *symbols, uint8_t *rest);
     size_t (*join_scaled)(const uint8_t *symbols, const uint8_t *rest, const uint8_t *adjust, size_t n,

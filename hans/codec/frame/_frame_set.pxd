@@ -1,5 +1,6 @@
 from libc.stdint cimport uint8_t, uint32_t
 
+from hans.codec.common._kernels cimport Dot
 from hans.codec.frame._frame cimport Frame
 from hans.core.layout cimport Layout
 from hans.core.pool cimport Outcome
@@ -26,6 +27,7 @@ cdef class FrameSet:
     cdef readonly list frames, stored
     cdef Py_ssize_t capacity, position
     cdef Frame needing_base
+    cdef bint has_tiers, is_checked  # the latter is for callers of dot_one to keep
 
     # Segments `first` to `end` of the next frame, which lie at `stored`. The caller keeps that memory alive.
     cdef int add_segments(
@@ -36,4 +38,6 @@ cdef class FrameSet:
     cdef int read(self, Range* ranges, Py_ssize_t count, TensorView base, threads) except -1
     # One segment that has no base, on this thread, with SCRATCH_SIZE bytes of scratch. Returns a status.
     cdef int decode_one(self, Py_ssize_t index, uint8_t* to, uint8_t* scratch) noexcept nogil
+    # Likewise, a segment's products with a few vectors, if it allows that. No checksum is looked at.
+    cdef bint dot_one(self, Py_ssize_t index, const Dot* dot, float* sums, uint8_t* scratch) noexcept nogil
     cdef int check(self, Outcome outcome) except -1

@@ -8,8 +8,10 @@ from hans.codec.common._arena cimport SCRATCH_SIZE, Arena, reserve, run_in_arena
 from hans.codec.common._buffers cimport Reader, ceil_div, resized
 from hans.codec.common._checksum cimport crc32c
 from hans.codec.common._status cimport WRONG_BASE
+from hans.codec.entropy._stream cimport HAS_TIERS
 from hans.codec.frame._frame cimport HAS_BASE, read_frame
 from hans.codec.frame._header cimport raise_for
+from hans.codec.segment._product cimport dot_segment
 from hans.codec.segment._segment_decoder cimport decode_segment
 from hans.core.layout cimport read_bytes, write_bytes
 from hans.core.memory cimport BytesBuilder, Scratch, borrow_scratch, is_untouched, populate, return_scratch
@@ -30,6 +32,22 @@ cdef struct Job:
     size_t base_start
     uint8_t* scratch
 
+cdef struct DotJob:
+    const Segment* segments
+    const Dot* dot
+    float* sums
+
+
+cdef inline Reader reader_of(const Segment* segment) noexcept nogil:
+    return Reader(segment.stored, segment.stored + segment.length, segment.readable_end, True, 0, segment.flags)
+
+
+cdef int dot_task(void* context, Py_ssize_t index, Arena* arena) noexcept nogil:
+    cdef const DotJob* job = <DotJob*>context
+    cdef const Segment* segment = job.segments + index
+    cdef Reader reader = reader_of(segment)
+    return not dot_segment(&reader, arena, segment.start, segment.size, job.dot, job.sums)
+
 
 cdef int decode_uses(void* context, Py_ssize_t task, Arena* arena) noexcept nogil:
     """Decode a segment once, in place if its first range takes it whole, and give each range its part."""
@@ -37,9 +55,7 @@ cdef int decode_uses(void* context, Py_ssize_t task, Arena* arena) noexcept nogi
     cdef const Segment* segment = job.segments + job.uses[job.firsts[task]].segment
     cdef const Range* wanted = job.uses[job.firsts[task]].range
     cdef size_t start, stop, size = segment.size
-    cdef Reader reader = Reader(
-        segment.stored, segment.stored + segment.length, segment.readable_end, True, 0, segment.flags
-    )
+    cdef Reader reader = reader_of(segment)
     cdef const uint8_t* base = NULL
     cdef uint8_t* data = reserve(arena, size)
     cdef Py_ssize_t use
@@ -149,6 +165,7 @@ cdef class FrameSet:
             self.count, stored = self.count + 1, stored + length
         if frame.flags & HAS_BASE:
             self.needing_base = frame
+        self.has_tiers |= frame.flags & HAS_TIERS != 0
         self.frames.append(frame)
         self.position += frame.nbytes
         self.largest_segment = max(self.largest_segment, frame.segment_size)
@@ -242,6 +259,10 @@ cdef class FrameSet:
         cdef Py_ssize_t[2] firsts = [0, 1]
         cdef Job job = Job(self.segments, &use, &firsts[0], NULL, 0, scratch)
         return decode_task(&job, 0, 0)
+
+    cdef bint dot_one(self, Py_ssize_t index, const Dot* dot, float* sums, uint8_t* scratch) noexcept nogil:
+        cdef DotJob job = DotJob(self.segments, dot, sums)
+        return not run_in_arena(dot_task, &job, index, scratch, SCRATCH_SIZE)
 
     cdef int check(self, Outcome outcome) except -1:
         """For an outcome whose index is a segment's."""

@@ -6,5 +6,6 @@
 #include "scaled_loops.h"
 #include "short_delta_loops.h"
 #include "tier_loops.h"
+#include "product_loops.h"
 #include "sink.h"
 #include "narrow_loops.h"

@@ -5,7 +5,7 @@
 #include <immintrin.h>
 
 #define VECTOR_BYTES 32
-#define TARGET __attribute__((target("avx2,bmi,bmi2,popcnt,sse4.2")))
+#define TARGET __attribute__((target("avx2,fma,f16c,bmi,bmi2,popcnt,sse4.2")))
 #define IN_REGISTER(vector) __asm__("" : "+x"(vector))
 #include "vector.h"
 
@@ -65,6 +65,18 @@ INLINE U16 widen_half(U8 v, int half) {
 INLINE U8 narrow_words(const U32 *v) {
     M bytes = _mm256_packus_epi16(_mm256_packus_epi32((M)v[0], (M)v[1]), _mm256_packus_epi32((M)v[2], (M)v[3]));
     return (U8)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+
+/* Half of a vector of float16. */
+INLINE F32 widen_halves(U8 v, int half) {
+    return _mm256_cvtph_ps(half ? _mm256_extracti128_si256((M)v, 1) : _mm256_castsi256_si128((M)v));
+}
+
+INLINE float sum_floats(F32 v) {
+    __m128 four = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1), two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
 }
 
 /* Plain loads: the gather instruction is slower on Zen, and on Intel since its Downfall microcode. */
@@ -181,7 +193,7 @@ KERNEL size_t copy_past_cache(uint8_t *to, const uint8_t *from, size_t size) {
 
 int hans_install_avx2(Kernels *kernels) {
     /* The builtin also checks that the operating system saves the wide registers. */
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) return 0;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2") || !__builtin_cpu_supports("fma")) return 0;
     build_shuffles();
     install_shared(kernels);
     return 1;

@@ -33,6 +33,13 @@ INLINE U16 widen_half(U8 v, int half) {
     return (U16)_mm512_cvtepu8_epi16(half ? _mm512_extracti64x4_epi64((M)v, 1) : _mm512_castsi512_si256((M)v));
 }
 
+INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return (F32)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c); }
+INLINE float sum_floats(F32 v) { return _mm512_reduce_add_ps((__m512)v); }
+
+INLINE F32 widen_halves(U8 v, int half) {
+    return (F32)_mm512_cvtph_ps(half ? _mm512_extracti64x4_epi64((M)v, 1) : _mm512_castsi512_si256((M)v));
+}
+
 /* From a table of two vectors, and of four. */
 INLINE U8 lookup128(U8 low, U8 high, U8 index) { return (U8)_mm512_permutex2var_epi8((M)low, (M)index, (M)high); }
 INLINE U8 lookup256(const U8 *table, U8 index) {
@@ -136,6 +143,14 @@ KERNEL size_t decode_words(Coder *coder, uint8_t *words, Joining *joining, size_
     return BY_JOINING(decode_words_of, joining, coder, words, joining, n);
 }
 
+KERNEL size_t arrange_any_factors(const Dot *dot, const float *x, int given, float *factors) {
+    return (dot->length % 64 ? narrower.arrange_factors : arrange_factors)(dot, x, given, factors);
+}
+
+KERNEL size_t dot_any_tier(const Tier *tier, const Joining *joining, size_t n, const Dot *dot, size_t column, float *to) {
+    return (dot->length % 64 ? narrower.dot_tier : dot_tier)(tier, joining, n, dot, column, to);
+}
+
 int hans_install_avx512(Kernels *kernels) {
     if (!(kernels->crc32c && HAS("avx512f") && HAS("avx512bw") && HAS("avx512vl") && HAS("avx512vbmi") &&
           HAS("avx512vbmi2") && HAS("avx512bitalg") && HAS("vpclmulqdq")))
@@ -157,6 +172,8 @@ int hans_install_avx512(Kernels *kernels) {
     kernels->encode_tier = encode_tier;
     kernels->decode_tier = decode_tier;
     kernels->tier_words = tier_words;
+    kernels->arrange_factors = arrange_any_factors;
+    kernels->dot_tier = dot_any_tier;
     kernels->split_scaled = split_scaled;
     kernels->scaled_words = scaled_words;
     kernels->encode_short_delta = encode_short_delta;

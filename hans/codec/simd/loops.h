@@ -27,6 +27,8 @@ static void install_shared(Kernels *kernels) {
         .encode_tier = encode_tier,
         .decode_tier = decode_tier,
         .tier_words = tier_words,
+        .arrange_factors = arrange_factors,
+        .dot_tier = dot_tier,
         .split_scaled = split_scaled,
         .join_scaled = join_scaled,
         .scaled_words = scaled_words,

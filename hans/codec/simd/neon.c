@@ -96,6 +96,13 @@ INLINE U8 narrow_words(const U32 *v) {
     return (U8)vuzp1q_u8((B)vuzp1q_u16((H)v[0], (H)v[1]), (B)vuzp1q_u16((H)v[2], (H)v[3]));
 }
 
+INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return (F32)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
+INLINE float sum_floats(F32 v) { return vaddvq_f32((float32x4_t)v); }
+
+INLINE F32 widen_halves(U8 v, int half) {
+    return (F32)vcvt_f32_f16(vreinterpret_f16_u8(half ? vget_high_u8((B)v) : vget_low_u8((B)v)));
+}
+
 #define GATHER(table, index) \
     ((U32){(table)[(index)[0]], (table)[(index)[1]], (table)[(index)[2]], (table)[(index)[3]]})
 

@@ -33,28 +33,43 @@ KERNEL size_t encode_tier(Tier *tier, const uint8_t *bytes, size_t n) {
     return tier->low_bits ? encode_tier_with(1, tier, bytes, n) : encode_tier_with(0, tier, bytes, n);
 }
 
+typedef struct {
+    Tier tier;
+    U8 table, onward, high_mask;
+} TierDecoder;
+
+INLINE TierDecoder new_tier_decoder(const Tier *tier) {
+    return (TierDecoder){*tier, load_table(tier->table), splat8((1 << tier->bits) - 1), splat8(255 << tier->low_bits)};
+}
+
+INLINE void begin_group(int has_low, Tier *tier, uint8_t *codes, uint8_t *low) {
+    __builtin_prefetch(tier->fields + 1024);
+    unpack_group(tier->bits, &tier->fields, codes);
+    if (!has_low) return;
+    __builtin_prefetch(tier->low_fields + 1024), __builtin_prefetch(tier->low_fields + 1088);
+    unpack_group(tier->low_bits, &tier->low_fields, low);
+}
+
+INLINE U8 next_values(int has_low, TierDecoder *decoder, const uint8_t *codes, const uint8_t *low) {
+    U8 code = load(codes), value = replace_equal(code, decoder->onward, lookup(decoder->table, code), &decoder->tier.rest);
+    return has_low ? ((U8)((U16)value << decoder->tier.low_bits) & decoder->high_mask) | load(low) : value;
+}
+
 /* Width 0 stores the bytes. Any other joins them into words, and sums the words before. */
 INLINE size_t decode_tier_with(int has_low, int width, Tier *shared, uint8_t *to, Joining *joining, size_t n) {
-    Tier tier = *shared;
-    const U8 table = load_table(tier.table), onward = splat8((1 << tier.bits) - 1);
-    const U8 high_mask = splat8(255 << tier.low_bits);
+    TierDecoder decoder = new_tier_decoder(shared);
     const size_t chunk = width ? CRC_CHUNK / width : TIER_GROUP;
     uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), low[TIER_GROUP] __attribute__((aligned(64)));
-    uint8_t *rest = tier.rest;
     const uint8_t *planes[3];
     ChunkSum sum;
     UNROLL for (int k = 0; k < width - 1; k++) planes[k] = joining->planes[k];
     size_t i = 0;
-    while (i + chunk <= n && rest <= tier.rest_end) {
+    while (i + chunk <= n && decoder.tier.rest <= decoder.tier.rest_end) {
         int is_summing = width && begin_chunk(&sum, joining, to + i * width);
         ROLLED for (size_t end = i + chunk; i < end; i += TIER_GROUP) {
-            __builtin_prefetch(tier.fields + 1024);
-            unpack_group(tier.bits, &tier.fields, codes);
-            if (has_low) __builtin_prefetch(tier.low_fields + 1024), __builtin_prefetch(tier.low_fields + 1088);
-            if (has_low) unpack_group(tier.low_bits, &tier.low_fields, low);
+            begin_group(has_low, &decoder.tier, codes, low);
             UNROLL for (int at = 0; at < TIER_GROUP; at += VECTOR_BYTES) {
-                U8 v[4], code = load(codes + at), value = replace_equal(code, onward, lookup(table, code), &rest);
-                if (has_low) value = ((U8)((U16)value << tier.low_bits) & high_mask) | load(low + at);
+                U8 v[4], value = next_values(has_low, &decoder, codes + at, low + at);
                 if (!width) {
                     store(to + i + at, value);
                     continue;
@@ -68,7 +83,7 @@ INLINE size_t decode_tier_with(int has_low, int width, Tier *shared, uint8_t *to
         }
         if (is_summing) end_chunk(&sum, joining);
     }
-    shared->fields = tier.fields, shared->low_fields = tier.low_fields, shared->rest = rest;
+    shared->fields = decoder.tier.fields, shared->low_fields = decoder.tier.low_fields, shared->rest = decoder.tier.rest;
     return i;
 }
 

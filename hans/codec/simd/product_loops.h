@@ -1,0 +1,86 @@
+/* Dot products with floats whose top plane is in tiers. The floats exist only in registers. */
+
+/* One vector of each plane as four of floats, in an order of its own. */
+INLINE void planes_to_floats(int width, int is_half, U8 *planes, F32 *floats) {
+    from_planes(width, 1, planes);
+    UNROLL for (int k = 0; k < 4; k++)
+        floats[k] = width == 4 ? (F32)planes[k]
+                    : is_half  ? widen_halves(planes[k / 2], k % 2)
+                               : (F32)(k % 2 ? (U32)planes[k / 2] & 0xffff0000 : (U32)planes[k / 2] << 16);
+}
+
+/* Finds that order by sending the numbers from 32 on through it. */
+INLINE void find_order(int width, int is_half, int *order) {
+    uint8_t words[4 * VECTOR_BYTES];
+    U8 planes[4];
+    F32 floats[4];
+    for (int i = 0; i < VECTOR_BYTES; i++) {
+        union { float value; uint32_t bits; } number = {32 + i};
+        uint32_t word = width == 4 ? number.bits : is_half ? (number.bits >> 13) - (112 << 10) : number.bits >> 16;
+        memcpy(words + i * width, &word, width);
+    }
+    load_run(words, width, planes);
+    to_planes(width, 1, planes);
+    planes_to_floats(width, is_half, planes, floats);
+    for (int i = 0; i < VECTOR_BYTES; i++) order[i] = (int)floats[i / VECTOR_WORDS][i % VECTOR_WORDS] - 32;
+}
+
+KERNEL size_t arrange_factors(const Dot *dot, const float *x, int given, float *factors) {
+    int order[VECTOR_BYTES];
+    if (dot->length % VECTOR_BYTES) return 0;
+    if (dot->width == 4) find_order(4, 0, order);
+    else find_order(2, dot->is_half, order);
+    for (size_t column = 0; column < dot->length; column += VECTOR_BYTES)
+        for (int vector = 0; vector < dot->vectors; vector++)
+            for (int i = 0; i < VECTOR_BYTES; i++) *factors++ = vector < given ? x[vector * dot->length + column + order[i]] : 0;
+    return dot->length;
+}
+
+INLINE float *end_row(int vectors, F32 *sums, float *to) {
+    if (vectors == 1) sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    UNROLL for (int vector = 0; vector < vectors; vector++) *to++ = sum_floats(sums[vector]);
+    UNROLL for (int k = 0; k < 4; k++) sums[k] = (F32){0};
+    return to;
+}
+
+/* One vector has four sums, so that no addition waits for the last; four vectors have one each. */
+INLINE size_t dot_tier_with(int width, int is_half, int vectors, const Tier *tier, const Joining *joining, size_t n, const Dot *dot,
+                            size_t column, float *to) {
+    TierDecoder decoder = new_tier_decoder(tier);
+    const float *first = dot->factors, *end = first + dot->length * vectors, *factors = first + column * vectors;
+    const uint8_t *planes[3];
+    F32 sums[4] = {{0}};
+    UNROLL for (int k = 0; k < width - 1; k++) planes[k] = joining->planes[k];
+    size_t i = 0;
+    for (; i < n && decoder.tier.rest <= decoder.tier.rest_end; i += TIER_GROUP) {
+        uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), low[TIER_GROUP] __attribute__((aligned(64)));
+        begin_group(is_half, &decoder.tier, codes, low);
+        UNROLL for (int k = 0; k < width - 1; k++) read_ahead(planes[k] + i + 1024, 0, TIER_GROUP / VECTOR_BYTES);
+        _Pragma("GCC unroll 2") for (int at = 0; at < TIER_GROUP; at += VECTOR_BYTES) {
+            U8 v[4];
+            F32 weights[4];
+            UNROLL for (int k = 0; k < width - 1; k++) v[k] = load(planes[k] + i + at);
+            v[width - 1] = next_values(is_half, &decoder, codes + at, low + at);
+            planes_to_floats(width, is_half, v, weights);
+            UNROLL for (int k = 0; k < 4 * vectors; k++, factors += VECTOR_WORDS) {
+                F32 *sum = &sums[vectors == 1 ? k : k / 4];
+                *sum = multiply_add(weights[k % 4], (F32)load(factors), *sum);
+            }
+            if (__builtin_expect(factors == end, 0)) to = end_row(vectors, sums, to), factors = first;
+        }
+    }
+    end_row(vectors, sums, to);
+    return i;
+}
+
+INLINE size_t dot_tier_of(int width, int is_half, const Tier *tier, const Joining *joining, size_t n, const Dot *dot, size_t column,
+                          float *to) {
+    if (dot->vectors == 1) return dot_tier_with(width, is_half, 1, tier, joining, n, dot, column, to);
+    return dot_tier_with(width, is_half, MAX_DOT_VECTORS, tier, joining, n, dot, column, to);
+}
+
+KERNEL size_t dot_tier(const Tier *tier, const Joining *joining, size_t n, const Dot *dot, size_t column, float *to) {
+    if (n % TIER_GROUP || column % VECTOR_BYTES || (tier->low_bits > 0) != dot->is_half) return 0;
+    if (dot->width == 4) return dot_tier_of(4, 0, tier, joining, n, dot, column, to);
+    return dot->is_half ? dot_tier_of(2, 1, tier, joining, n, dot, column, to) : dot_tier_of(2, 0, tier, joining, n, dot, column, to);
+}
