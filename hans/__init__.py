@@ -34,6 +34,7 @@ __all__ = [
     "encode_bound",
     "load_file",
     "ops",
+    "restored",
     "safe_open",
     "save_file",
 ]
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from hans.codec.hans_encode import encode_bound
     from hans.core.stream import Stream
     from hans.files.reading import load_file, safe_open
+    from hans.files.restoring import restored
     from hans.files.saving import save_file
     from hans.files.whole_files import compress_file, decompress_file
 else:
@@ -57,6 +59,7 @@ else:
         "api.round_trip": ["compress", "decompress"],
         "core.stream": ["Stream"],
         "files.reading": ["load_file", "safe_open"],
+        "files.restoring": ["restored"],
         "files.saving": ["save_file"],
         "files.whole_files": ["compress_file", "decompress_file"],
     }

@@ -2,12 +2,16 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from hans._version import __version__
 from hans.codec import LEVELS
 from hans.core.errors import ParameterError
+
+_RUN = "run a command, with the restored file or folder in place of {}"
+_RUN_USAGE = "hans run [options] PATH -- COMMAND ..."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,7 +33,15 @@ def _size(text: str) -> int:
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _build_parser()
+    argv = list(sys.argv[1:] if argv is None else argv)
+    words: list[str] = []
+    if argv[:1] == ["run"] and "--" in argv:  # what follows is the command's own
+        argv, words = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
     arguments, rest = parser.parse_known_args(argv)  # paths may also come after options
+    if arguments.command == "run":
+        if not words or len(arguments.inputs) + len(rest) != 1:
+            parser.error("run takes one file or folder, and a command after --: hans run PATH -- COMMAND {}")
+        arguments.words = words
     if unknown := [word for word in rest if word.startswith("-") and word != "-"]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments.inputs = [*arguments.inputs, *rest]
@@ -71,4 +83,14 @@ def _build_parser() -> argparse.ArgumentParser:
         add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
         add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
         add("--json", action="store_true", help="print one JSON object for each input")
+    _add_run(commands.add_parser("run", help=_RUN, description=_RUN, usage=_RUN_USAGE, allow_abbrev=False))
     return parser
+
+
+def _add_run(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("inputs", nargs="*", metavar="PATH", help="a compressed file or folder")
+    add("--base", metavar="PATH", help="the earlier model that a delta is against")
+    add("--dir", metavar="FOLDER", help="restore under this folder; default: in memory")
+    add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
+    add("-q", "--quiet", action="store_true", help="no progress or warnings")

@@ -76,9 +76,8 @@ def _run(arguments: argparse.Namespace, name: str) -> int:
         warnings.simplefilter("ignore" if arguments.quiet else "always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
         try:
-            import_module(f"hans.cli.{MODULES.get(arguments.command, arguments.command)}").run(
-                arguments, name
-            )
+            module = import_module(f"hans.cli.{MODULES.get(arguments.command, arguments.command)}")
+            return module.run(arguments, name) or 0
         except BrokenPipeError:
             raise
         except (HansError, OSError, MemoryError) as error:
@@ -86,7 +85,6 @@ def _run(arguments: argparse.Namespace, name: str) -> int:
             return next(
                 (status for kind, status in EXIT_STATUSES.items() if isinstance(error, kind)), OTHER_FAILURE
             )
-    return 0
 
 
 def _describe(error: Exception, name: str) -> str:

@@ -29,7 +29,7 @@ from hans.files.transfer import Action, Settings
 @contextmanager
 def written_folder(action: Action, source: Path, target: Path, settings: Settings) -> Iterator[Plan]:
     """Writes the folder, and keeps other writers from it until the block ends."""
-    plan = plan_compression(source) if action is Action.COMPRESS else _plan_restoring(source, settings)
+    plan = plan_compression(source) if action is Action.COMPRESS else plan_restoring(source, settings)
     check_plan(plan, target, settings)
     if os.path.lexists(target) and not target.is_dir():
         raise FileExistsError(errno.EEXIST, "File exists, and is not a folder", str(target))
@@ -52,7 +52,7 @@ def written_folder(action: Action, source: Path, target: Path, settings: Setting
         yield plan
 
 
-def _plan_restoring(source: Path, settings: Settings) -> Plan:
+def plan_restoring(source: Path, settings: Settings) -> Plan:
     survey = Survey(source)
     if survey.plan.left_out and not survey.has_manifest:
         raise ParameterError(f"{survey.plan.left_out[0]} and another entry would both become one file")

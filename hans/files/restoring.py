@@ -1,0 +1,121 @@
+"""restored: the original file or folder for a while, for tools that need a path."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hans.core.errors import missing
+from hans.core.pending_file import is_path
+from hans.files.container.base import open_base
+from hans.files.container.batches import Options
+from hans.files.container.in_place import Container
+from hans.files.container.unpacking import unpack
+from hans.files.folders.names import restored_name
+from hans.files.io.sources import UNNAMED, FileSource, PathLike, PathOrFile, Source, name_of, open_source
+from hans.files.room import Room
+from hans.files.transfer import Action, Settings, Transfer
+
+_SMALL = 1 << 20  # configs and code up to this size are real files, for loaders that resolve links
+_PIPE_STEP = 64 << 20  # a pipe does not tell its size, so room is asked for in such steps
+
+
+@contextmanager
+def restored(
+    source: PathOrFile,
+    *,
+    base: PathOrFile | None = None,
+    dir: PathLike | None = None,
+    threads: int | None = None,
+) -> Iterator[Path]:
+    """The path of a compressed file's or folder's original, which lasts until the block ends.
+
+    It is in memory on Linux, or else under `dir`. It is removed even if the process is killed, along with
+    whatever was written to it. Too little room is refused beforehand.
+    """
+    if source is None:
+        raise missing("source")
+    with Room(dir) as room:
+        with open_base(base, threads) as opened:
+            path = restore(room, source, Settings(base=opened, options=Options(threads)))
+        yield path
+
+
+def restore(room: Room, source: Any, settings: Settings) -> Path:
+    """Under the original's name, since tools go by its suffix."""
+    is_folder = is_path(source) and os.path.isdir(source)
+    name = os.path.basename(os.path.abspath(name_of(source)))
+    path = room.path / ("original" if name in ("", UNNAMED) else restored_name(name) or name)
+    if is_folder:
+        _restore_folder(room, Path(source), path, settings)
+    else:
+        restore_file(room, source, path, settings)
+    return path
+
+
+def original_size(container: Any) -> int:
+    with open_source(container) as file:
+        return Container(file, None, 1).size
+
+
+def restore_file(room: Room, container: Any, path: Path, settings: Settings) -> None:
+    """To a path within the room."""
+    with open_source(container) as source:
+        allowed = 0 if source.size is None else Container(source, None, 1).size
+        room.check_fits(source.name, allowed)
+        with room.create(path) as file:
+
+            def write(data: memoryview) -> None:
+                nonlocal allowed
+                if file.tell() + len(data) > allowed:
+                    room.check_fits(source.name, step := max(len(data), _PIPE_STEP), files=0)
+                    allowed = file.tell() + step
+                file.write(data)
+                file.flush()
+
+            written = FileSource(file, str(path), owned=False)
+            unpack(source, write, settings.base, settings.options, written=written)
+        _take_status(path, source)
+
+
+def _restore_folder(room: Room, folder: Path, root: Path, settings: Settings) -> None:
+    from hans.files.folders.manifest import FILES, LINKS, Kind
+    from hans.files.folders.members import joined
+    from hans.files.folders.writing import plan_restoring
+
+    plan = plan_restoring(folder, settings)
+    if plan.faults:  # a part of a model must not pass for the whole
+        raise joined(plan.faults)
+    sizes = {
+        member.name: (original_size if member.kind is Kind.CONTAINER else os.path.getsize)(
+            plan.sources[member.name]
+        )
+        for member in plan.members(*FILES)
+    }
+    small = {member.name for member in plan.members(Kind.COPY) if sizes[member.name] <= _SMALL}
+    room.check_fits(folder, sum(sizes.values()), len(sizes) - len(small))
+    root.mkdir()
+    for member in plan.members(Kind.FOLDER):
+        (root / member.name).mkdir(exist_ok=True)
+    for member in plan.members(Kind.CONTAINER):
+        restore_file(room, plan.sources[member.name], root / member.name, settings)
+    for member in plan.members(Kind.COPY):
+        with room.create(root / member.name, is_small=member.name in small) as file:
+            Transfer(Action.COPY, plan.sources[member.name], file).run(settings)
+        with open_source(plan.sources[member.name]) as source:
+            _take_status(root / member.name, source)
+    for member in plan.members(*LINKS):
+        path, target = root / member.name, root / plan.manifest.holder(member).name
+        if member.kind is Kind.LINK or room.in_memory:
+            path.symlink_to(os.path.relpath(target, path.parent))
+        else:
+            path.hardlink_to(target)
+    plan.check_unchanged()
+
+
+def _take_status(path: Path, source: Source) -> None:
+    if isinstance(source, FileSource):
+        with suppress(OSError):  # some file systems have no permissions
+            os.utime(path, ns=(source.status.st_atime_ns, source.status.st_mtime_ns))
+            path.chmod(source.status.st_mode & 0o777 | 0o400)
