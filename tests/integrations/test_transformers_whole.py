@@ -134,7 +134,7 @@ def test_adapter_is_never_left_out_in_silence(plain, monkeypatch):
     (plain / "adapter_config.json").write_text('{"peft_type": "LORA"}')
     folder = packed(plain)
     monkeypatch.setattr(import_utils, "is_peft_available", lambda: True)
-    with pytest.raises(hans.UnsupportedFormatError, match="PEFT adapter"):
+    with pytest.raises(hans.CorruptDataError, match="PEFT adapter's config, but no adapter_model"):
         from_pretrained(folder)
     monkeypatch.setattr(import_utils, "is_peft_available", lambda: False)
     with pytest.warns(UserWarning, match="peft is not installed"):

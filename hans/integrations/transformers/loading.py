@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.files.folders.members import find_member
 from hans.files.io.sources import PathLike
-from hans.integrations.transformers import lazy, refusals, settings
+from hans.integrations.transformers import adapters, lazy, refusals, settings
 from hans.integrations.transformers.weights import find_weights
 
 _NAMES_SHOWN = 5
@@ -33,6 +34,14 @@ def from_pretrained(
         raise ParameterError(f"{root} is not a folder")
     refusals.check_options(options)
     refusals.check_layout(root)
+    adapter = adapters.find_adapter(folder, root, options)
+    if adapter and not find_member(root, "config.json"):
+        root = Path(folder := adapter.model_source())
+        if not root.is_dir():
+            raise ParameterError(
+                f"the adapter in {adapter.files.root} is for {folder}, which is not a folder"
+            )
+        refusals.check_layout(root)
     options.pop("weights_only", None)  # nothing is unpickled
     variant, use_safetensors = options.pop("variant", None), options.pop("use_safetensors", None)
     wants_report = options.pop("output_loading_info", False)
@@ -55,6 +64,8 @@ def from_pretrained(
         settings.finish_generation(model, options["generation_config"], root, bool(is_trusted))
     if report is not None:
         _warn_of_new_weights(root, report)
+    if adapter and (applied := adapter.apply(model, options, base, threads, max_output_size)):
+        _warn_of_new_weights(adapter.files.root, report := applied)
     return (model, report) if wants_report else model
 
 

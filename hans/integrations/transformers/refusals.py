@@ -1,15 +1,13 @@
 """What transformers loads only from plain files. Given tensors instead, it would leave weights out."""
 
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import transformers
-from transformers.utils import import_utils
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
-from hans.files.folders.members import check_members, find_member
+from hans.files.folders.members import check_members
 
 ADVICE = "restore the folder with `hans decompress`, and load that with transformers"
 _RANK_FILE = re.compile(r"shard-\d{5}-model-\d{5}-of-\d{5}\.safetensors", re.IGNORECASE)
@@ -21,8 +19,6 @@ def check_options(options: dict[str, Any]) -> None:
     for name in ("gguf_file", "from_tf", "from_flax"):
         if options.pop(name, None):
             raise ParameterError(f"{name}= is not supported: {ADVICE}")
-    if (options.get("adapter_kwargs") or {}).keys() & {"subfolder", "_adapter_model_path"}:
-        raise ParameterError(f"adapter_kwargs= names a PEFT adapter, which hans cannot apply: {ADVICE}")
     if transformers.__version__.startswith("4."):  # these two look for files, even when given tensors
         places = options.get("device_map")
         if isinstance(places, dict) and "disk" in places.values():
@@ -33,11 +29,6 @@ def check_options(options: dict[str, Any]) -> None:
 
 def check_layout(root: Path) -> None:
     check_members(root, [])  # refuses an unfinished folder
-    if find_member(root, "adapter_config.json"):
-        if import_utils.is_peft_available() or not find_member(root, "config.json"):
-            raise UnsupportedFormatError(f"{root} holds a PEFT adapter, which hans cannot apply: {ADVICE}")
-        # Without peft, transformers too loads the model alone.
-        warnings.warn(f"the PEFT adapter in {root} is left out, as peft is not installed", stacklevel=3)
     if any(_RANK_FILE.match(file.name) for file in root.iterdir()):
         raise UnsupportedFormatError(f"{root} holds a distributed checkpoint, a part for each rank: {ADVICE}")
 
