@@ -20,6 +20,7 @@ __all__ = [
     "HansError",
     "MismatchError",
     "ParameterError",
+    "SafetensorError",
     "Stream",
     "UnsupportedFormatError",
     "__version__",
@@ -32,12 +33,16 @@ __all__ = [
     "decompress_file",
     "encode",
     "encode_bound",
+    "load",
     "load_file",
     "ops",
     "restored",
     "safe_open",
+    "save",
     "save_file",
 ]
+
+SafetensorError = HansError  # for programs that changed only their import
 
 if TYPE_CHECKING:
     from hans import aclnn, ops
@@ -46,9 +51,9 @@ if TYPE_CHECKING:
     from hans.codec.compressed_tensor import CompressedTensor
     from hans.codec.hans_encode import encode_bound
     from hans.core.stream import Stream
-    from hans.files.reading import load_file, safe_open
+    from hans.files.reading import load, load_file, safe_open
     from hans.files.restoring import restored
-    from hans.files.saving import save_file
+    from hans.files.saving import save, save_file
     from hans.files.whole_files import compress_file, decompress_file
 else:
     # Loaded on first use, so that the command line does not wait for NumPy.
@@ -58,9 +63,9 @@ else:
         "codec.hans_encode": ["encode_bound"],
         "api.round_trip": ["compress", "decompress"],
         "core.stream": ["Stream"],
-        "files.reading": ["load_file", "safe_open"],
+        "files.reading": ["load", "load_file", "safe_open"],
         "files.restoring": ["restored"],
-        "files.saving": ["save_file"],
+        "files.saving": ["save", "save_file"],
         "files.whole_files": ["compress_file", "decompress_file"],
     }
 

@@ -1,10 +1,15 @@
 """Reads a run of a container's original bytes into device memory, sending them compressed where it can."""
 
+from typing import Any
+
 import numpy as np
 
 from hans.codec import FrameSet
+from hans.core.dtypes import little_endian
+from hans.core.view import view_of
 from hans.cuda.frames import MAX_BATCH, decode_frames
 from hans.cuda.gpu import Gpu
+from hans.cuda.opening import open_gpu
 from hans.files.container.in_place import Container
 from hans.files.io.sources import Source
 
@@ -32,3 +37,14 @@ def read_to_gpu(gpu: Gpu, source: Source, start: int, size: int, address: int, t
     else:
         for first in range(start, start + size, WINDOW):
             through_host(first, min(first + WINDOW, start + size))
+
+
+def copy_to_gpu(tensor: Any, device: str, framework: str) -> Any:
+    if framework == "pt":
+        return tensor.to(device)
+    dtype = little_endian(view_of(tensor, "tensor").dtype)
+    with open_gpu(device, framework) as gpu:
+        result = gpu.empty(tensor.shape, dtype)
+        if tensor.size:
+            gpu.upload(tensor.astype(dtype.numpy, copy=False), gpu.view(result, "result").address)
+    return result

@@ -1,13 +1,14 @@
-"""safe_open and load_file, which mirror the safetensors library."""
+"""safe_open, load_file and load, which mirror the safetensors library."""
 
+import io
 from contextlib import ExitStack, suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from hans.codec.compressed_tensor import CompressedTensor
-from hans.core.devices import parse_device
 from hans.core.dtypes import DType, little_endian
 from hans.core.errors import (
     CorruptDataError,
@@ -25,9 +26,12 @@ from hans.files.container.in_place import Container
 from hans.files.formats import detect
 from hans.files.formats._tensor import Tensor, row_major
 from hans.files.formats.safetensors import LABELS
-from hans.files.gpu_reading import read_to_gpu
+from hans.files.gpu_reading import copy_to_gpu, read_to_gpu
 from hans.files.io.sources import PathOrFile, open_source
+from hans.files.picking import is_advanced, pick
+from hans.files.placing import placement
 from hans.files.slicing import gather, select
+from hans.files.spellings import check_backend, either
 
 
 class UnknownTensorError(ParameterError, KeyError):
@@ -39,24 +43,27 @@ class safe_open:
     """A model file, compressed or plain, whose tensors are read on demand. Threads may share it.
 
     `path` may also be a seekable binary file object. `max_output_size` caps each read. With a GPU as
-    `device`, tensors are decoded there, into CuPy arrays or torch tensors.
+    `device`, tensors are decoded there, into CuPy arrays or torch tensors. torch takes any of its devices.
+    `filename` is safetensors' name for `path`, and its two values of `backend` read alike.
     """
 
     def __init__(
         self,
-        path: PathOrFile,
+        path: PathOrFile | None = None,
         framework: str = "np",
-        *,
         device: Any = "cpu",
+        *,
+        filename: PathOrFile | None = None,
+        backend: str = "mmap",
         base: PathOrFile | None = None,
         threads: int | None = None,
         max_output_size: int | None = None,
     ) -> None:
         self._framework, self._max_output_size = check_framework(framework), max_output_size
-        self._device, self._threads = parse_device(device), threads
-        if self._device != "cpu":
-            with open_gpu(self._device, self._framework) as gpu:
-                self._device = gpu.name
+        path = either("path", path, "filename", filename)
+        check_backend(backend)
+        self._placement, self._threads = placement(device, self._framework), threads
+        self._device = self._placement.decoder
         with ExitStack() as cleanup:
             file = cleanup.enter_context(open_source(path))
             self._source, contents = open_model(
@@ -90,6 +97,12 @@ class safe_open:
 
     def get_tensor(self, name: str) -> Any:
         return self.get_slice(name)[...]
+
+    def get_tensors(self) -> dict[str, Any]:
+        """All of them, in the order of the file. `max_output_size` caps their total."""
+        self._check_open()
+        check_output_size(sum(tensor.nbytes for tensor in self._tensors.values()), self._max_output_size)
+        return self._read_all()
 
     def get_slice(self, name: str) -> "TensorSlice":
         self._check_open()
@@ -131,11 +144,12 @@ class safe_open:
         """In the order of the file. What a container holds just as it is wanted is read in one batch."""
         results: dict[str, Any] = {}
         starts, targets, reached = [], [], 0
-        container = self._source if isinstance(self._source, Container) and self._device == "cpu" else None
+        stays_on_host = self._placement == ("cpu", None)
+        container = self._source if isinstance(self._source, Container) and stays_on_host else None
         for tensor in sorted(self._tensors.values(), key=attrgetter("offset", "name")):
             is_as_stored = tensor.nbytes and tensor.is_row_major and not tensor.dtype.big_endian
             if not (container and is_as_stored and tensor.offset >= reached):
-                results[tensor.name] = self._read(tensor, ..., self._device)
+                results[tensor.name] = self._get(tensor, ...)
                 continue
             results[tensor.name] = result = empty(tensor.shape, tensor.dtype, self._framework)
             target, reached = view_of(result, "result"), tensor.end
@@ -148,6 +162,15 @@ class safe_open:
         except MismatchError as error:
             raise wrong_base(error, self._base_hint) from None
         return results
+
+    def _get(self, tensor: Tensor, index: Any) -> Any:
+        if not is_advanced(index):
+            return self._placement.deliver(self._read(tensor, index, self._device))
+        read = partial(self._read, tensor, device="cpu")
+        picked = pick(tensor, index, self._framework, read, self._max_output_size)
+        if self._device == "cpu":
+            return self._placement.deliver(picked)
+        return copy_to_gpu(picked, self._device, self._framework)
 
     def _read(self, tensor: Tensor, index: Any, device: str) -> Any:
         self._check_open()
@@ -202,11 +225,36 @@ class TensorSlice:
         return tensor.declared[0] if tensor.declared else LABELS.get(tensor.dtype, tensor.dtype.name)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._reader._read(self._tensor, index, self._reader._device)
+        return self._reader._get(self._tensor, index)
 
 
 def load_file(
-    path: PathOrFile,
+    path: PathOrFile | None = None,
+    framework: str = "np",
+    device: Any = "cpu",
+    *,
+    filename: PathOrFile | None = None,
+    backend: str = "mmap",
+    base: PathOrFile | None = None,
+    threads: int | None = None,
+    max_output_size: int | None = None,
+) -> dict[str, Any]:
+    """Every tensor of a model file, compressed or plain. `max_output_size` caps their total."""
+    with safe_open(
+        path,
+        framework,
+        device,
+        filename=filename,
+        backend=backend,
+        base=base,
+        threads=threads,
+        max_output_size=max_output_size,
+    ) as file:
+        return file.get_tensors()
+
+
+def load(
+    data: bytes,
     framework: str = "np",
     *,
     device: Any = "cpu",
@@ -214,9 +262,12 @@ def load_file(
     threads: int | None = None,
     max_output_size: int | None = None,
 ) -> dict[str, Any]:
-    """Every tensor of a model file, compressed or plain. `max_output_size` caps their total."""
-    with safe_open(
-        path, framework, device=device, base=base, threads=threads, max_output_size=max_output_size
-    ) as file:
-        check_output_size(sum(tensor.nbytes for tensor in file._tensors.values()), max_output_size)
-        return file._read_all()
+    """Every tensor in the bytes of a model file, compressed or plain."""
+    try:
+        file: Any = io.BytesIO(data if type(data) is bytes else memoryview(data))
+    except (TypeError, BufferError):
+        raise ParameterError(
+            f"data must be bytes, not {type(data).__name__}; load_file takes a path"
+        ) from None
+    file.name = "the data"
+    return load_file(file, framework, device, base=base, threads=threads, max_output_size=max_output_size)

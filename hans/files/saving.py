@@ -1,5 +1,6 @@
-"""save_file: tensors to a container that restores to a safetensors file, which is never made in full."""
+"""save_file and save: tensors to a container of a safetensors file, which is never made in full."""
 
+import io
 from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import accumulate
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hans.codec import check_level
+from hans.core.devices import is_torch
 from hans.core.dtypes import little_endian
 from hans.core.errors import ParameterError
 from hans.core.limits import MAX_TENSORS
@@ -22,6 +24,7 @@ from hans.files.formats.safetensors import LABELS
 from hans.files.io._gathering import join_into
 from hans.files.io.outputs import open_output
 from hans.files.io.sources import PathOrFile, Source, name_of
+from hans.files.spellings import either
 
 
 class _JoinedViews(Source):
@@ -35,11 +38,28 @@ class _JoinedViews(Source):
         return join_into(self._views, number, offset - self._starts[number], buffer)
 
 
-def save_file(
-    tensors: Mapping[str, Any],
-    path: PathOrFile,
+def save(
+    tensors: Mapping[str, Any] | None = None,
     metadata: Mapping[str, str] | None = None,
     *,
+    tensor_dict: Mapping[str, Any] | None = None,
+    level: str = "small",
+    base: PathOrFile | None = None,
+    threads: int | None = None,
+) -> bytes:
+    """The bytes that `save_file` would write."""
+    file = io.BytesIO()
+    save_file(tensors, file, metadata, tensor_dict=tensor_dict, level=level, base=base, threads=threads)
+    return file.getvalue()
+
+
+def save_file(
+    tensors: Mapping[str, Any] | None = None,
+    path: PathOrFile | None = None,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    tensor_dict: Mapping[str, Any] | None = None,
+    filename: PathOrFile | None = None,
     level: str = "small",
     base: PathOrFile | None = None,
     threads: int | None = None,
@@ -47,7 +67,10 @@ def save_file(
     """Save NumPy arrays or torch tensors, of any strides. Equal tensors are stored once.
 
     As in the safetensors library, an existing file is replaced; here, only once the new one is complete.
+    `tensor_dict` and `filename` are that library's names for `tensors` and `path`.
     """
+    tensors = either("tensors", tensors, "tensor_dict", tensor_dict)
+    path = either("path", path, "filename", filename)
     level = check_level(level)
     if not isinstance(tensors, Mapping):
         raise ParameterError(f"tensors must map names to tensors, not be a {type(tensors).__name__}")
@@ -76,6 +99,8 @@ def _checked_view(name: str, tensor: Any) -> TensorView:
         raise ParameterError(f"{name!r} cannot name a tensor")
     if not name.isascii():
         _check_text(name, "the tensor name")
+    if is_torch(tensor) and tensor.device.type not in ("cpu", "meta"):
+        tensor = tensor.detach().cpu()
     view = view_of(tensor, f"tensor {name!r}")
     if view.dtype.big_endian and little_endian(view.dtype) in LABELS:
         view = view_of(np.asarray(tensor, little_endian(view.dtype).numpy), name)

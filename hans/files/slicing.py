@@ -1,7 +1,6 @@
 """Reads part of a tensor from a source, touching no more of the source than it must."""
 
 import operator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,24 +33,20 @@ def select(tensor: Tensor, index: Any) -> Selection:
             shape.append(len(chosen))
             strides.append(chosen.step * stride)
             continue
-        position = _as_integer(item)
+        position = as_integer(item)
         if not -length <= position < length:
             raise IndexError(f"index {position} is outside an axis of length {length} in {tensor.name!r}")
         offset += position % length * stride
     return offset, tuple(shape), tuple(strides)
 
 
-def _as_integer(item: Any) -> int:
-    """NumPy and torch take a bool for a mask, and keep the axes of an array, even of one element."""
-    dtype, kind = str(getattr(item, "dtype", "")), type(item).__name__
-    if isinstance(item, bool) or dtype in ("bool", "torch.bool", "torch.uint8"):
-        kind = f"a mask ({dtype or kind})"
-    elif getattr(item, "ndim", 0):
-        kind = f"{kind} of shape {tuple(item.shape)}"
-    else:
-        with suppress(TypeError):
-            return operator.index(item)
-    raise ParameterError(f"an index must be an integer or a slice, not {kind}")
+def as_integer(item: Any) -> int:
+    try:
+        return operator.index(item)
+    except TypeError:
+        raise ParameterError(
+            f"an index must be an integer or a slice, or hold integers or bools, not {type(item).__name__}"
+        ) from None
 
 
 def gather(source: Source, offset: int, strides: tuple[int, ...], out: np.ndarray[Any, Any]) -> None:

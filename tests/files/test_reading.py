@@ -110,7 +110,7 @@ def test_damage_spares_the_other_tensors():
         (lambda: saved({"a": np.zeros(3, "c16")}), "safetensors lacks"),
         (lambda: saved({"a": CUBE}, metadata={"step": 1}), "strings to strings"),
         (lambda: hans.load_file(io.BytesIO(CUBE_FILE), max_output_size=9), "max_output_size"),
-        (lambda: hans.safe_open(io.BytesIO(CUBE_FILE)).get_slice("cube")[[1, 2]], "integer or a slice"),
+        (lambda: hans.safe_open(io.BytesIO(CUBE_FILE)).get_slice("cube")[1.5], "integer or a slice"),
         (lambda: hans.safe_open(io.StringIO()), "binary file object"),
     ],
 )
@@ -134,16 +134,23 @@ def test_compressed_tensor_comes_straight_from_the_file():
 @pytest.mark.parametrize(
     "item",
     [
-        *(True, False, np.True_, np.array(True), torch.tensor(True), torch.tensor(1, dtype=torch.uint8)),
-        *(np.array([2]), np.array([[2]]), torch.tensor([2]), torch.tensor([[2]]), torch.tensor([True])),
-        *(2.0, np.array(2.0), torch.tensor(2.0)),
+        *(True, False, torch.tensor(True), torch.tensor(1, dtype=torch.uint8)),
+        *(np.array([2]), np.array([[2]]), torch.tensor([2]), torch.tensor([[2]])),
     ],
     ids=repr,
 )
 def test_masks_and_arrays_do_not_pass_for_integers(item):
-    part = hans.safe_open(io.BytesIO(CUBE_FILE)).get_slice("cube")
+    x = torch.arange(60.0).view(5, 4, 3)
+    part = hans.safe_open(io.BytesIO(saved({"x": x})), "pt").get_slice("x")
     for index in (item, (0, item), (..., item)):
-        with pytest.raises(hans.ParameterError, match="integer or a slice"):
+        assert torch.equal(part[index], x[index])
+
+
+@pytest.mark.parametrize("item", [2.0, np.array(2.0), torch.tensor(2.0), [2.0], ["a"], np.ones(0)], ids=repr)
+def test_floats_are_no_indices(item):
+    part = hans.safe_open(io.BytesIO(CUBE_FILE)).get_slice("cube")
+    for index in (item, (0, item), (..., item), ([0], item)):
+        with pytest.raises(hans.ParameterError, match="integers or bools"):
             part[index]
 
 

@@ -2,5 +2,15 @@
 
 from hans.integrations.torch.activations.context import compress_activations
 from hans.integrations.torch.activations.stats import ActivationStats
+from hans.integrations.torch.serialization import load, load_file, load_model, save, save_file, save_model
 
-__all__ = ["ActivationStats", "compress_activations"]
+__all__ = [
+    "ActivationStats",
+    "compress_activations",
+    "load",
+    "load_file",
+    "load_model",
+    "save",
+    "save_file",
+    "save_model",
+]
