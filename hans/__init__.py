@@ -13,6 +13,7 @@ from hans.core.errors import (
     UnsupportedFormatError,
 )
 
+# Without `open`, or `from hans import *` would hide Python's own.
 __all__ = [
     "CompressedTensor",
     "CorruptDataError",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from hans.codec.compressed_tensor import CompressedTensor
     from hans.codec.hans_encode import encode_bound
     from hans.core.stream import Stream
+    from hans.files.opening import open as open
     from hans.files.reading import load, load_file, safe_open
     from hans.files.restoring import restored
     from hans.files.saving import save, save_file
@@ -63,6 +65,7 @@ else:
         "codec.hans_encode": ["encode_bound"],
         "api.round_trip": ["compress", "decompress"],
         "core.stream": ["Stream"],
+        "files.opening": ["open"],
         "files.reading": ["load", "load_file", "safe_open"],
         "files.restoring": ["restored"],
         "files.saving": ["save", "save_file"],
@@ -78,4 +81,4 @@ else:
         raise AttributeError(f"module 'hans' has no attribute {name!r}")
 
     def __dir__():
-        return __all__
+        return [*__all__, "open"]

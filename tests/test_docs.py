@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tensors.md", "docs/hans-encode.md", "docs/files.md"]
+PAGES = ["README.md", "docs/tensors.md", "docs/hans-encode.md", "docs/files.md", "docs/other-tools.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

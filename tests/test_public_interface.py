@@ -82,7 +82,7 @@ def command_line():
 
 def python_names(module):
     loaded = importlib.import_module(module)
-    for name in loaded.__all__:
+    for name in dir(loaded) if module == "hans" else loaded.__all__:
         yield from describe(f"{module}.{name}", getattr(loaded, name))
     if module == "hans":  # made only by get_slice
         yield from list(describe("hans.safe_open.get_slice()", TensorSlice))[1:]
