@@ -43,6 +43,12 @@ INLINE float *end_row(int vectors, F32 *sums, float *to) {
     return to;
 }
 
+INLINE void expand_group(int has_low, TierDecoder *decoder, uint8_t *values) {
+    uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), low[TIER_GROUP] __attribute__((aligned(64)));
+    begin_group(has_low, &decoder->tier, codes, low);
+    UNROLL for (int at = 0; at < TIER_GROUP; at += VECTOR_BYTES) store(values + at, next_values(has_low, decoder, codes + at, low + at));
+}
+
 /* One vector has four sums, so that no addition waits for the last; four vectors have one each. */
 INLINE size_t dot_tier_with(int width, int is_half, int vectors, const Tier *tier, const Joining *joining, size_t n, const Dot *dot,
                             size_t column, float *to) {
@@ -51,16 +57,19 @@ INLINE size_t dot_tier_with(int width, int is_half, int vectors, const Tier *tie
     const uint8_t *planes[3];
     F32 sums[4] = {{0}};
     UNROLL for (int k = 0; k < width - 1; k++) planes[k] = joining->planes[k];
+    /* Top bytes are made a group before they are used: the whole way in one step is too long to keep the units busy. */
+    uint8_t tops[2][TIER_GROUP] __attribute__((aligned(64)));
+    expand_group(is_half, &decoder, tops[0]);
     size_t i = 0;
     for (; i < n && decoder.tier.rest <= decoder.tier.rest_end; i += TIER_GROUP) {
-        uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), low[TIER_GROUP] __attribute__((aligned(64)));
-        begin_group(is_half, &decoder.tier, codes, low);
+        const uint8_t *top = tops[i / TIER_GROUP % 2];
+        if (i + TIER_GROUP < n) expand_group(is_half, &decoder, tops[1 - i / TIER_GROUP % 2]);
         UNROLL for (int k = 0; k < width - 1; k++) read_ahead(planes[k] + i + 1024, 0, TIER_GROUP / VECTOR_BYTES);
-        _Pragma("GCC unroll 2") for (int at = 0; at < TIER_GROUP; at += VECTOR_BYTES) {
+        _Pragma("GCC unroll 4") for (int at = 0; at < TIER_GROUP; at += VECTOR_BYTES) {
             U8 v[4];
             F32 weights[4];
             UNROLL for (int k = 0; k < width - 1; k++) v[k] = load(planes[k] + i + at);
-            v[width - 1] = next_values(is_half, &decoder, codes + at, low + at);
+            v[width - 1] = load(top + at);
             planes_to_floats(width, is_half, v, weights);
             UNROLL for (int k = 0; k < 4 * vectors; k++, factors += VECTOR_WORDS) {
                 F32 *sum = &sums[vectors == 1 ? k : k / 4];
