@@ -23,6 +23,7 @@ __all__ = [
     "ParameterError",
     "SafetensorError",
     "Stream",
+    "TensorSpec",
     "UnsupportedFormatError",
     "__version__",
     "aclnn",
@@ -32,6 +33,7 @@ __all__ = [
     "decode",
     "decompress",
     "decompress_file",
+    "deserialize",
     "encode",
     "encode_bound",
     "load",
@@ -41,6 +43,8 @@ __all__ = [
     "safe_open",
     "save",
     "save_file",
+    "serialize",
+    "serialize_file",
 ]
 
 SafetensorError = HansError  # for programs that changed only their import
@@ -53,6 +57,7 @@ if TYPE_CHECKING:
     from hans.codec.hans_encode import encode_bound
     from hans.core.stream import Stream
     from hans.files.opening import open as open
+    from hans.files.raw_tensors import TensorSpec, deserialize, serialize, serialize_file
     from hans.files.reading import load, load_file, safe_open
     from hans.files.restoring import restored
     from hans.files.saving import save, save_file
@@ -66,6 +71,7 @@ else:
         "api.round_trip": ["compress", "decompress"],
         "core.stream": ["Stream"],
         "files.opening": ["open"],
+        "files.raw_tensors": ["TensorSpec", "deserialize", "serialize", "serialize_file"],
         "files.reading": ["load", "load_file", "safe_open"],
         "files.restoring": ["restored"],
         "files.saving": ["save", "save_file"],

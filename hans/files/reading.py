@@ -263,6 +263,12 @@ def load(
     max_output_size: int | None = None,
 ) -> dict[str, Any]:
     """Every tensor in the bytes of a model file, compressed or plain."""
+    return load_file(
+        as_file(data), framework, device, base=base, threads=threads, max_output_size=max_output_size
+    )
+
+
+def as_file(data: bytes) -> Any:
     try:
         file: Any = io.BytesIO(data if type(data) is bytes else memoryview(data))
     except (TypeError, BufferError):
@@ -270,4 +276,4 @@ def load(
             f"data must be bytes, not {type(data).__name__}; load_file takes a path"
         ) from None
     file.name = "the data"
-    return load_file(file, framework, device, base=base, threads=threads, max_output_size=max_output_size)
+    return file

@@ -95,6 +95,8 @@ def _restore_folder(room: Room, folder: Path, root: Path, settings: Settings) ->
     }
     small = {member.name for member in plan.members(Kind.COPY) if sizes[member.name] <= _SMALL}
     room.check_fits(folder, sum(sizes.values()), len(sizes) - len(small))
+    if any(name.lower().endswith(".onnx") for name in sizes):  # ONNX Runtime resolves links to external data
+        room, root = room.with_real_files(root, sum(sizes.values()))
     root.mkdir()
     for member in plan.members(Kind.FOLDER):
         (root / member.name).mkdir(exist_ok=True)

@@ -14,6 +14,7 @@ from hans.core.free_memory import free_memory
 from hans.files.io.sources import PathLike
 
 _SPARE_DESCRIPTORS = 128
+_SHARED = "/dev/shm"
 _ADVICE = "name a folder on a disk that has room, with dir= or --dir"
 # Waits for a line, or for the end of its input, which comes however the owner dies.
 _JANITOR = """
@@ -73,6 +74,14 @@ class Room:
                 raise HansError(f"{what} has {files} files, too many to hold open in memory: {_ADVICE}")
             if needed > soft:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))
+
+    def with_real_files(self, path: Path, size: int) -> "tuple[Room, Path]":
+        """A room and a path in it, to stand for `path`: in shared memory, if that can take `size` bytes."""
+        if not self.in_memory or not os.access(_SHARED, os.W_OK) or shutil.disk_usage(_SHARED).free < size:
+            return self, path
+        annex = self._files.enter_context(Room(_SHARED))
+        path.symlink_to(annex.path / path.name)
+        return annex, annex.path / path.name
 
     def create(self, path: Path, *, is_small: bool = False) -> IO[bytes]:
         """A new file at this path within the room, for the caller to close. A small one is a real file."""

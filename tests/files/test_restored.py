@@ -67,6 +67,15 @@ def test_a_folder_is_whole(folder, scratch, on_disk):
         (path / "sub").chmod(0o500)
 
 
+def test_an_onnx_folder_has_real_files(folder):
+    (plain := folder.with_suffix("")).joinpath("model.onnx").write_bytes(b"graph")
+    hans.compress_file(plain, folder, overwrite=True)
+    with hans.restored(folder) as path:
+        assert tree(real := path.resolve()) == tree(plain)
+        assert (path / "model.onnx").resolve(strict=True).parent == real
+    assert not real.parent.exists()
+
+
 def test_file_objects_pipes_and_deltas(packed):
     class Pipe(io.BytesIO):
         def seekable(self):

@@ -227,3 +227,27 @@ def test_views_of_one_buffer_are_saved_though_the_library_refuses(kind, tmp_path
     other = network(kind)
     assert hans_torch.load_model(other, tmp_path / "m") == (set(), [])
     assert_equal(other.state_dict(), model.state_dict())
+
+
+def test_bare_memory(tmp_path):
+    memory = np.arange(24, dtype=np.uint8)
+    kinds = {"bfloat16": [3, 4], "float4_e2m1fn_x2": [4, 6], "float8_e4m3fn": [24], "int64": [3]}
+    fields = {name: {"dtype": name, "shape": shape, "data_len": 24} for name, shape in kinds.items()}
+    fields["empty"] = {"dtype": "bool", "shape": [0, 2], "data_len": 0}
+    ours, theirs = (
+        {name: module.TensorSpec(**each, data_ptr=memory.ctypes.data) for name, each in fields.items()}
+        for module in (hans, safetensors)
+    )
+    for attribute in ("dtype", "shape", "data_ptr", "data_len"):
+        assert all(getattr(ours[name], attribute) == getattr(theirs[name], attribute) for name in fields)
+    hans.serialize_file(tensor_dict=ours, filename=tmp_path / "m", metadata={"k": "v"})
+    assert (tmp_path / "m").read_bytes() == hans.serialize(ours, {"k": "v"})
+    expected = dict(safetensors.deserialize(safetensors.serialize(theirs)))
+    assert dict(hans.deserialize(hans.serialize(ours))) == expected
+    with pytest.raises(hans.SafetensorError, match="does not take 24 bytes"):
+        hans.TensorSpec(dtype="int64", shape=[4], data_ptr=memory.ctypes.data, data_len=24)
+
+
+def test_every_name_of_the_library_is_here():
+    names = {name for name, value in vars(safetensors).items() if callable(value) and name[0] != "_"}
+    assert names <= set(hans.__all__)
