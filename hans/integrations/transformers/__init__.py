@@ -1,5 +1,6 @@
-"""Loads a compressed model in transformers, with no decompressed copy on disk."""
+"""Loads a compressed model in transformers, and keeps its Trainer's checkpoints compressed."""
 
 from hans.integrations.transformers.loading import from_pretrained
+from hans.integrations.transformers.trainer import CompressCheckpoints
 
-__all__ = ["from_pretrained"]
+__all__ = ["CompressCheckpoints", "from_pretrained"]

@@ -9,7 +9,7 @@ from typing import Any
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.files.folders.members import find_member
 from hans.files.io.sources import PathLike
-from hans.integrations.transformers import adapters, lazy, refusals, settings
+from hans.integrations.transformers import adapters, lazy, pipelines, refusals, settings
 from hans.integrations.transformers.weights import find_weights
 
 _NAMES_SHOWN = 5
@@ -32,6 +32,8 @@ def from_pretrained(
     root = Path(folder, options.pop("subfolder", None) or "")
     if not root.is_dir():
         raise ParameterError(f"{root} is not a folder")
+    if diffusers_class := pipelines.diffusers_class(root, model_class):
+        return pipelines.load(diffusers_class, root, options, base, threads, max_output_size)
     refusals.check_options(options)
     refusals.check_layout(root)
     adapter = adapters.find_adapter(folder, root, options)

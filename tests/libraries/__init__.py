@@ -1,0 +1,1 @@
+"""Checks against heavy libraries, which `make test-libraries` runs and `make test` does not collect."""
