@@ -22,6 +22,7 @@ MODULES = {
     "hans.integrations.torch": "torch",
     "hans.integrations.torch.checkpoint": "fsspec",
     "hans.integrations.transformers": "transformers",
+    "hans.integrations.lightning": "torch",
     "hans.integrations.numcodecs": "numcodecs",
     "hans.integrations.zarr": "zarr",
 }
