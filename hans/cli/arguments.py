@@ -1,10 +1,11 @@
 """The command line's grammar."""
 
 import argparse
+import json
 import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hans._version import __version__
 from hans.codec import LEVELS
@@ -29,6 +30,17 @@ def _size(text: str) -> int:
     if not (match := re.fullmatch(r"(\d+) ?(?:([KMGT])i?)?B?", text, re.IGNORECASE)):
         raise argparse.ArgumentTypeError(f"expected a size such as 500M or 20G, not {text!r}")
     return int(match[1]) << 10 * " KMGT".index((match[2] or " ").upper())
+
+
+def _option(text: str) -> tuple[str, Any]:
+    key, has_value, value = text.partition("=")
+    if not (key and has_value):
+        raise argparse.ArgumentTypeError("expected KEY=VALUE")
+    try:
+        parsed = json.loads(value)
+    except ValueError:
+        parsed = value
+    return key, parsed
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -80,6 +92,14 @@ def _build_parser() -> argparse.ArgumentParser:
             hub("--revision", metavar="REVISION", help="a branch, tag or commit; default: main")
             hub("--include", action="append", metavar="GLOB", help="fetch only these files; may be repeated")
             hub("--exclude", action="append", metavar="GLOB", help="leave out these files; may be repeated")
+        add(
+            "--storage-option",
+            action="append",
+            default=[],
+            type=_option,
+            metavar="KEY=VALUE",
+            help="for fsspec, to read a URL; VALUE is JSON, or else text; may be repeated",
+        )
         add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
         add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
         add("--json", action="store_true", help="print one JSON object for each input")

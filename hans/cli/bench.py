@@ -19,7 +19,9 @@ from hans.core.view import view_of
 from hans.files.container.base import open_model
 from hans.files.container.pieces import Piece, Plan
 from hans.files.formats.contents import Contents
+from hans.files.io.locations import located
 from hans.files.io.sources import Source, open_source
+from hans.files.io.urls import shown
 
 MAX_SAMPLE = 512 << 20
 ROUNDS = 3
@@ -31,11 +33,14 @@ Decode = Callable[[bytes, bytearray], object]
 
 def run(arguments: argparse.Namespace, name: str) -> None:
     sample: Sample = []
-    for file in files_of(input_of(name)):
-        with open_source(file) as source:
-            original, contents = open_model(source, None, arguments.threads)
-            if contents.tensors or file == name:
-                sample += _read_pieces(original, contents, MAX_SAMPLE - sum(len(data) for _, data in sample))
+    with located(input_of(name), dict(arguments.storage_option)) as given:
+        for file in files_of(given):
+            with open_source(file) as source:
+                original, contents = open_model(source, None, arguments.threads)
+                if contents.tensors or (file is given and name != "-"):
+                    room = MAX_SAMPLE - sum(len(data) for _, data in sample)
+                    sample += _read_pieces(original, contents, room)
+    name = shown(name)
     size, threads = sum(len(data) for _, data in sample), thread_count(arguments.threads, len(sample))
     if not size:
         raise ParameterError(f"{name} holds nothing to measure")

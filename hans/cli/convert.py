@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from hans.cli.bases import is_hub_id, open_inputs
+from hans.cli.bases import open_inputs
 from hans.cli.display import human, progress_bar, report, share
 from hans.core.errors import ParameterError
 from hans.core.pending_file import is_partial, is_path
@@ -16,7 +16,9 @@ from hans.files.container.batches import Options
 from hans.files.container.records import SUFFIX
 from hans.files.converting import convert
 from hans.files.folders.names import is_litter, restored_name
+from hans.files.hub.ids import is_hub_id
 from hans.files.io.sources import name_of
+from hans.files.io.urls import Url, is_url, shown
 from hans.files.io.walk import identity, walk
 from hans.files.transfer import Action, Settings
 
@@ -41,6 +43,8 @@ def files_of(source: Any) -> list[Any]:
 
 def total_size(source: Any) -> int | None:
     """For the progress bar. A file with several names counts once."""
+    if isinstance(source, Url):
+        return source.opened.size if source.opened else None
     if not _is_folder(source):
         return os.path.getsize(source) if is_path(source) and os.path.isfile(source) else None
     paths = (Path(folder, name) for folder, _, names in os.walk(source) for name in names)
@@ -53,9 +57,10 @@ def run(arguments: argparse.Namespace, name: str) -> None:
     if is_hub_model and arguments.rm:
         raise ParameterError(f"{name} is no local file, so --rm cannot remove it")
     target = _target(arguments, name.rpartition("/")[2] if is_hub_model else name)
+    given, name = name, shown(name)
     start = time.perf_counter()
     with (
-        open_inputs(arguments, name if is_hub_model else input_of(name), target) as (source, opened),
+        open_inputs(arguments, input_of(given), target) as (source, opened),
         progress_bar(arguments, name, total_size(source)) as progress,
     ):
         settings = Settings(
@@ -94,6 +99,11 @@ def _target(arguments: argparse.Namespace, name: str) -> Any:
         return sys.stdout.buffer
     if arguments.output is not None:
         return arguments.output
+    if is_url(name):  # the result goes to the current folder
+        last = Url(name).last_name
+        if last in ("", ".", "..") or (arguments.command != "compress" and not restored_name(last)):
+            raise ParameterError(f"{shown(name)} gives the result no name: name it with -o")
+        name = last
     path = Path(name) if Path(name).name not in ("", "..") else Path(name).resolve()
     if arguments.command == "compress":
         return f"{path}{SUFFIX}"

@@ -14,48 +14,56 @@ from hans.files.container.in_place import Container
 from hans.files.container.unpacking import spool
 from hans.files.folders.names import WEIGHT_SUFFIXES
 from hans.files.formats import detect
+from hans.files.io.locations import located
 from hans.files.io.sources import PipeSource, open_source
+from hans.files.io.urls import is_url, shown
 
 
 def run(arguments: argparse.Namespace, name: str) -> None:
-    for file in files_of(input_of(name)):
-        with ExitStack() as cleanup:
-            source = cleanup.enter_context(open_source(file))
-            if (
-                isinstance(file, Path)
-                and not file.name.lower().endswith(WEIGHT_SUFFIXES)
-                and not detect(source)
-            ):
-                continue  # a folder's configs and tokenizers
-            if isinstance(source, PipeSource):
-                source.stop_remembering()
-                source = spool(source, cleanup)
-            original, contents = open_model(source, None, arguments.threads)
-            container = original if isinstance(original, Container) else None
-            hint = container.base_hint if container else None
-            fields: dict[str, Any] = {
-                "input": source.name,
-                "format": contents.format,
-                "original_bytes": original.size,
-                "compressed_bytes": source.size if container else None,
-                "needs_base": bool(container and container.needs_base),
-                "base": hint.as_json() if hint else None,
-                "problem": contents.problem,
-                "metadata": contents.metadata,
-                "tensors": [
-                    {
-                        "name": tensor.name,
-                        "dtype": tensor.declared[0] if tensor.declared else tensor.dtype.name,
-                        "shape": tensor.declared[1] if tensor.declared else tensor.shape,
-                        "bytes": tensor.nbytes,
-                        "compressed_bytes": container.stored_size(tensor.offset, tensor.end)
-                        if container
-                        else None,
-                    }
-                    for tensor in sorted(contents.tensors, key=lambda tensor: tensor.offset)
-                ],
-            }
-        print(json.dumps(fields) if arguments.json else _as_text(fields))
+    with located(input_of(name), dict(arguments.storage_option)) as source:
+        for file in files_of(source):
+            is_mirrored = is_url(name) and isinstance(file, Path)
+            _list(
+                arguments,
+                file,
+                f"{shown(name).rstrip('/')}/{file.relative_to(source)}" if is_mirrored else None,
+            )
+
+
+def _list(arguments: argparse.Namespace, file: Any, name: str | None) -> None:
+    with ExitStack() as cleanup:
+        source = cleanup.enter_context(open_source(file))
+        if isinstance(file, Path) and not file.name.lower().endswith(WEIGHT_SUFFIXES) and not detect(source):
+            return  # a folder's configs and tokenizers
+        if isinstance(source, PipeSource):
+            source.stop_remembering()
+            source = spool(source, cleanup)
+        original, contents = open_model(source, None, arguments.threads)
+        container = original if isinstance(original, Container) else None
+        hint = container.base_hint if container else None
+        fields: dict[str, Any] = {
+            "input": name or source.name,
+            "format": contents.format,
+            "original_bytes": original.size,
+            "compressed_bytes": source.size if container else None,
+            "needs_base": bool(container and container.needs_base),
+            "base": hint.as_json() if hint else None,
+            "problem": contents.problem,
+            "metadata": contents.metadata,
+            "tensors": [
+                {
+                    "name": tensor.name,
+                    "dtype": tensor.declared[0] if tensor.declared else tensor.dtype.name,
+                    "shape": tensor.declared[1] if tensor.declared else tensor.shape,
+                    "bytes": tensor.nbytes,
+                    "compressed_bytes": container.stored_size(tensor.offset, tensor.end)
+                    if container
+                    else None,
+                }
+                for tensor in sorted(contents.tensors, key=lambda tensor: tensor.offset)
+            ],
+        }
+    print(json.dumps(fields) if arguments.json else _as_text(fields))
 
 
 def _as_text(fields: dict[str, Any]) -> str:

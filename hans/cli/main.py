@@ -20,6 +20,7 @@ from hans.core.errors import (
     ParameterError,
     UnsupportedFormatError,
 )
+from hans.files.io.urls import shown
 
 # The module of each command that has no module of its own name. Only the chosen one is loaded.
 MODULES = {"compress": "convert", "decompress": "convert"}
@@ -81,14 +82,14 @@ def _run(arguments: argparse.Namespace, name: str) -> int:
         except BrokenPipeError:
             raise
         except (HansError, OSError, MemoryError) as error:
-            complain(_describe(error, name))
+            complain(_describe(error, shown(name)))
             return next(
                 (status for kind, status in EXIT_STATUSES.items() if isinstance(error, kind)), OTHER_FAILURE
             )
 
 
 def _describe(error: Exception, name: str) -> str:
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) and not isinstance(error, HansError):
         advice = "; -f overwrites it" if isinstance(error, FileExistsError) else ""
         return f"{error.filename2 or error.filename or name}: {error.strerror or error}{advice}"
     message = str(error) or "out of memory"

@@ -19,6 +19,7 @@ from hans.files.folders.manifest import Kind
 from hans.files.folders.members import joined
 from hans.files.folders.survey import Survey
 from hans.files.io.sources import open_source
+from hans.files.io.urls import is_url, shown
 
 
 @dataclass
@@ -33,9 +34,9 @@ class _Findings:
 
 
 def run(arguments: argparse.Namespace, name: str) -> None:
-    found = _Findings()
+    found, given, name = _Findings(), name, shown(name)
     with (
-        open_inputs(arguments, input_of(name)) as (source, base),
+        open_inputs(arguments, input_of(given)) as (source, base),
         progress_bar(arguments, name, total_size(source)) as progress,
     ):
         options = Options(arguments.threads, progress)
@@ -43,6 +44,9 @@ def run(arguments: argparse.Namespace, name: str) -> None:
             _check_folder(Path(source), base, options, found)
         else:
             found.size = _check_container(source, base, options, found)
+        if is_url(given) and is_path(source):  # people know the folder by its URL, and not by its mirror
+            for fault in found.faults:
+                fault.args = (str(fault).replace(str(source), name.rstrip("/")),)
     fields = {
         "input": name,
         "intact": not found.faults,

@@ -6,12 +6,14 @@ from typing import Any
 
 from hans.core.errors import HansError, ParameterError, missing
 from hans.core.pending_file import is_path
+from hans.files.io.urls import refuse_url
 from hans.files.transfer import Action, Settings, Transfer
 
 
 def convert(action: Action, src: Any, dst: Any, settings: Settings, *, remove_source: bool = False) -> None:
     if src is None or dst is None:
         raise missing("src" if src is None else "dst")
+    refuse_url(dst)
     is_folder = is_path(src) and os.path.isdir(src)
     removal = None
     if remove_source:

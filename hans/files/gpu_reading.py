@@ -23,6 +23,7 @@ def read_to_gpu(gpu: Gpu, source: Source, start: int, size: int, address: int, t
         with gpu.scope():
             gpu.upload(data, address + first - start)
 
+    source.expect([(start, start + size)], at_once=True)
     if isinstance(source, Container):
         frames = FrameSet(start)
         for first, end in source.spans(start, start + size):

@@ -28,6 +28,7 @@ from hans.files.formats._tensor import Tensor, row_major
 from hans.files.formats.safetensors import LABELS
 from hans.files.gpu_reading import copy_to_gpu, read_to_gpu
 from hans.files.io.sources import PathOrFile, open_source
+from hans.files.io.urls import StorageOptions, for_base
 from hans.files.picking import is_advanced, pick
 from hans.files.placing import placement
 from hans.files.slicing import gather, select
@@ -45,6 +46,7 @@ class safe_open:
     `path` may also be a seekable binary file object. `max_output_size` caps each read. With a GPU as
     `device`, tensors are decoded there, into CuPy arrays or torch tensors. torch takes any of its devices.
     `filename` is safetensors' name for `path`, and its two values of `backend` read alike.
+    A URL is opened by fsspec, with `storage_options`.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class safe_open:
         base: PathOrFile | None = None,
         threads: int | None = None,
         max_output_size: int | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self._framework, self._max_output_size = check_framework(framework), max_output_size
         path = either("path", path, "filename", filename)
@@ -65,10 +68,10 @@ class safe_open:
         self._placement, self._threads = placement(device, self._framework), threads
         self._device = self._placement.decoder
         with ExitStack() as cleanup:
-            file = cleanup.enter_context(open_source(path))
-            self._source, contents = open_model(
-                file, cleanup.enter_context(open_base(base, threads)), threads, max_output_size
-            )
+            file = cleanup.enter_context(open_source(path, storage_options))
+            base = for_base(base, path, storage_options)
+            opened = cleanup.enter_context(open_base(base, threads, delta=file))
+            self._source, contents = open_model(file, opened, threads, max_output_size)
             self._base_hint = self._source.base_hint if isinstance(self._source, Container) else None
             if isinstance(self._source, Container) and self._source.needs_base and base is None:
                 raise missing_base(file.name, self._base_hint)
@@ -146,6 +149,7 @@ class safe_open:
         starts, targets, reached = [], [], 0
         stays_on_host = self._placement == ("cpu", None)
         container = self._source if isinstance(self._source, Container) and stays_on_host else None
+        self._source.expect((tensor.offset, tensor.end) for tensor in self._tensors.values())
         for tensor in sorted(self._tensors.values(), key=attrgetter("offset", "name")):
             is_as_stored = tensor.nbytes and tensor.is_row_major and not tensor.dtype.big_endian
             if not (container and is_as_stored and tensor.offset >= reached):
@@ -238,6 +242,7 @@ def load_file(
     base: PathOrFile | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> dict[str, Any]:
     """Every tensor of a model file, compressed or plain. `max_output_size` caps their total."""
     with safe_open(
@@ -249,6 +254,7 @@ def load_file(
         base=base,
         threads=threads,
         max_output_size=max_output_size,
+        storage_options=storage_options,
     ) as file:
         return file.get_tensors()
 

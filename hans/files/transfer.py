@@ -80,6 +80,7 @@ class Transfer(NamedTuple):
             return position == plain.size
 
     def _convert(self, source: Source, output: Output, settings: Settings) -> None:
+        source.expect([(0, source.size or 0)])
         if self.action is Action.COMPRESS:
             from hans.files.container.packing import pack  # restoring starts sooner without it
 

@@ -5,7 +5,9 @@ from hans.core.results import check_output_size
 from hans.files.container.base import open_base
 from hans.files.container.batches import Options
 from hans.files.converting import convert
+from hans.files.io.locations import located
 from hans.files.io.sources import PathOrFile
+from hans.files.io.urls import StorageOptions, for_base
 from hans.files.rebasing import original_of
 from hans.files.transfer import Action, Settings
 
@@ -19,6 +21,7 @@ def compress_file(
     overwrite: bool = False,
     threads: int | None = None,
     old_base: PathOrFile | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Compress a file or a folder, so that `decompress_file` restores it byte for byte.
 
@@ -27,12 +30,15 @@ def compress_file(
     complete or not at all. A truncated model or a Git LFS pointer is compressed with a warning.
 
     With `old_base`, `src` is a delta against that, and `dst` restores to the same original without it.
+
+    `src` and the bases may be URLs, which fsspec opens with `storage_options`. A base may be a Hub id.
     """
     level, options = check_level(level), Options(threads)
     with (
-        open_base(base, threads) as opened,
-        open_base(old_base, threads) as old,
-        original_of(src, dst, opened, old, overwrite, options) as source,
+        located(src, storage_options) as reached,
+        open_base(for_base(base, src, storage_options), threads) as opened,
+        open_base(for_base(old_base, src, storage_options), threads, delta=reached) as old,
+        original_of(reached, dst, opened, old, overwrite, options) as source,
     ):
         convert(Action.COMPRESS, source, dst, Settings(level, opened, overwrite, None, options))
 
@@ -45,13 +51,17 @@ def decompress_file(
     overwrite: bool = False,
     threads: int | None = None,
     max_output_size: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Restore a file or a folder that `compress_file` or `save_file` wrote, checking every byte."""
     check_output_size(0, max_output_size)
-    with open_base(base, threads) as opened:
+    with (
+        located(src, storage_options) as reached,
+        open_base(for_base(base, src, storage_options), threads, delta=reached) as opened,
+    ):
         convert(
             Action.DECOMPRESS,
-            src,
+            reached,
             dst,
             Settings("small", opened, overwrite, max_output_size, Options(threads)),
         )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from hans.files import formats
 from hans.files.container import records
 from hans.files.container.base_file import BaseFile
 from hans.files.container.base_hint import BaseHint, hint_for
+from hans.files.container.base_location import reached_base
 from hans.files.container.in_place import Container
 from hans.files.formats._tensor import Tensor
 from hans.files.formats.contents import Contents, as_stored
@@ -150,17 +151,26 @@ class Base:
 
 
 @contextmanager
-def open_base(location: Any, threads: int | None, hint: BaseHint | None = None) -> Iterator[Base | None]:
+def open_base(
+    location: Any,
+    threads: int | None,
+    hint: BaseHint | None = None,
+    *,
+    delta: Any = None,
+) -> Iterator[Base | None]:
+    """`location` may be a URL or a Hub id. A `delta` against that model chooses the commit."""
     thread_count(threads, 1)
     if isinstance(location, Base):  # opened once, for many files
         yield location
         return
-    base = None if location is None else Base(location, threads, hint)
-    try:
+    if location is None:
+        yield None
+        return
+    with (
+        reached_base(location, delta) as (reached, found),
+        closing(Base(reached, threads, hint or found)) as base,
+    ):
         yield base
-    finally:
-        if base:
-            base.close()
 
 
 def _entry(path: Any) -> Path:

@@ -1,7 +1,7 @@
 """One file of a base, and the proof that what was read of it is still there."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from hans.codec import checksum
 from hans.core.errors import MismatchError
 from hans.core.pending_file import is_path
 from hans.core.pool import run_tasks
-from hans.files.io.sources import DescriptorSource, Source, new_buffer, open_source
+from hans.files.io.sources import DescriptorSource, Range, Source, new_buffer, open_source
 from hans.files.io.write_times import make_writes_show
 
 
@@ -22,6 +22,7 @@ class BaseFile(Source):
         source = open_source(location)
         self._source: Source | None = source
         self.name, self.size = source.name, source.size
+        self.is_remote = source.is_remote
         self.is_watched = True
         self._reads: list[tuple[int, int, int]] = []  # offset, size and checksum, while watched
         self._reads_checked = 0
@@ -45,6 +46,10 @@ class BaseFile(Source):
         if self.is_watched and count:
             self._reads.append((offset, count, checksum(buffer[:count])))
         return count
+
+    def expect(self, ranges: Iterable[Range], *, at_once: bool = False) -> None:
+        if self._source:
+            self._source.expect(ranges, at_once=at_once)
 
     def check_unchanged(self, threads: int | None, again: bool) -> None:
         """Reads again as much as the file's times leave in doubt."""

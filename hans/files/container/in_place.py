@@ -1,7 +1,7 @@
 """Random access to the original bytes of a container."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import accumulate
 from typing import Protocol
@@ -16,10 +16,12 @@ from hans.files.container._runs import Record, check_listed, decode_frames, list
 from hans.files.container.base_hint import missing_base
 from hans.files.container.index import find_index
 from hans.files.container.records import Kind
-from hans.files.io.sources import Source, new_buffer
+from hans.files.io.sources import Range, Source, new_buffer
 
 _FRAME_HEADER = 1024  # bytes; enough for the most segments that hans puts in a record
 _FRAME = Kind.FRAME.value
+_MAX_WASTE = 320 << 10  # bytes of a remote record that are fetched in vain, to save a request
+_REMOTE_RUNS = 32  # decoded at a time, so that the threads stay within what has been fetched
 _NO_SEGMENT = 0, memoryview(b"")
 
 
@@ -47,6 +49,7 @@ class Records(Source):
         if file.size is None:
             raise ParameterError(f"{file.name} is a pipe, and reading in place needs a seekable file")
         self.file, self.name, self._threads = file, file.name, threads
+        self.is_remote = file.is_remote
         self._read_base = partial(read_base, base, file.name)
         self._flags = records.read_flags(file)
         self.needs_base = bool(self._flags & records.HAS_BASE)
@@ -61,6 +64,28 @@ class Records(Source):
         self._positions.append(self._positions[-1] + length)
         self._checks.append(check)
 
+    def expect(self, ranges: Iterable[Range], *, at_once: bool = False) -> None:
+        if not self.is_remote:
+            return
+        offsets, positions = self._offsets, self._positions
+        stored, repeats = [], []
+        for start, end in ranges:
+            for piece in self._pieces(start, min(end, self.size)):
+                first, last = max(start, offsets[piece]), min(end, offsets[piece + 1])
+                length = positions[piece + 1] - positions[piece]
+                if not at_once or length - self.stored_size(first, last) <= _MAX_WASTE:
+                    stored.append((positions[piece], positions[piece + 1]))
+                if at_once and length == records.MIN_RECORD:
+                    repeats.append((piece, first - offsets[piece], last - offsets[piece]))
+        self.file.expect(stored, at_once=at_once)
+        for piece, first, last in repeats:
+            if (record := self._record(piece)).kind == Kind.COPY:
+                (original,) = records.COPY_NOTE.unpack(record.note)
+                if pieces := self._pieces(min(original + first, self.size), min(original + last, self.size)):
+                    stored.append((positions[pieces.start], positions[pieces.stop]))
+        if repeats:
+            self.file.expect(stored, at_once=True)
+
     def read_into(self, offset: int, buffer: memoryview, *, may_copy: bool = True) -> int:
         end = min(offset + len(buffer), self.size)
         begin, segment = self._last_segment
@@ -68,6 +93,7 @@ class Records(Source):
             buffer[: end - offset] = segment[offset - begin : end - begin]
             return end - offset
         pieces = self._pieces(offset, end)
+        self.expect([(offset, end)], at_once=True)
 
         def read_piece(task: int, _worker: int) -> None:
             record = self._record(pieces[task], may_copy)
@@ -82,9 +108,10 @@ class Records(Source):
         """Fill contiguous targets, whose bytes are in order and disjoint. Records are fetched whole."""
         ends = [start + target.nbytes for start, target in zip(starts, targets, strict=True)]
         runs = list(self._runs(starts, ends))
+        self.expect(zip(starts, ends, strict=True))
 
-        def read_run(task: int, _worker: int) -> None:
-            numbers = runs[task]
+        def read_run(first: int, task: int, _worker: int) -> None:
+            numbers = runs[first + task]
             position = self._positions[numbers[0]]
             self.file.fill(position, buffer := new_buffer(self._positions[numbers[-1] + 1] - position))
             stored = view_of(buffer, "records")
@@ -106,7 +133,9 @@ class Records(Source):
         def meeting(first: Record, last: Record) -> slice:
             return slice(bisect_right(ends, first.offset), bisect_left(starts, last.offset + last.size))
 
-        run_tasks(read_run, len(runs), self._threads)
+        step = _REMOTE_RUNS if self.is_remote else len(runs) + 1
+        for first in range(0, len(runs), step):
+            run_tasks(partial(read_run, first), min(step, len(runs) - first), self._threads)
 
     def stored_size(self, start: int, end: int) -> int:
         """About how many of the container's bytes hold this part of the original."""
@@ -122,6 +151,7 @@ class Records(Source):
         pieces, frames = self._pieces(start, end), []
         if not pieces or (self._offsets[pieces.start], self._offsets[pieces.stop]) != (start, end):
             return None
+        self.expect([(start, end)], at_once=True)
         for record in map(self._record, pieces):
             if record.kind != Kind.FRAME or record.note:
                 return None

@@ -70,6 +70,7 @@ def find_index_record(source: Source, flags: int) -> Record:
     position, original_size, _ = records.TRAILER.unpack(tail)
     if tail != records.trailer(position, original_size) or position >= size:
         raise CorruptDataError(f"{source.name} is truncated, or its last bytes are damaged")
+    source.expect([(position, size)], at_once=True)
     return read_record(source, position, original_size, flags)
 
 

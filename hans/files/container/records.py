@@ -11,8 +11,8 @@ import struct
 from hans.codec import CONTAINER_MAGIC, KINDS, checksum, frame_bound
 from hans.core.errors import CorruptDataError, UnsupportedFormatError
 from hans.files.io.sources import Source
+from hans.files.io.suffixes import SUFFIX as SUFFIX
 
-SUFFIX = ".hans"
 VERSION = 1
 HAS_COPIES, HAS_BASE = 1, 2
 MAX_PIECE = 2 << 20  # bytes of the original in one record

@@ -46,6 +46,7 @@ def unpack(
     flags = records.read_flags(source)
     if flags & records.HAS_BASE and base is None:
         raise missing_base(source.name, find_hint(source, max_output_size))
+    source.expect([(0, source.size or 0)])
     if isinstance(source, PipeSource):
         source.stop_remembering()
     with ExitStack() as cleanup:

@@ -6,15 +6,11 @@ from pathlib import Path
 
 from hans.files.container.records import SUFFIX, is_container
 from hans.files.io.sources import open_source
+from hans.files.io.suffixes import WEIGHT_SUFFIXES as WEIGHT_SUFFIXES
 
 MANIFEST = "hans-manifest.json"
 UNFINISHED = "hans-unfinished.txt"
 
-# Weights, even where hans cannot find the tensors. Its own suffix is here so that restoring is unambiguous.
-WEIGHT_SUFFIXES = (
-    *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".npy", ".npz", ".distcp"),
-    *(".onnx", ".onnx_data", ".onnx.data", ".h5", ".msgpack", ".ot", ".tflite", ".pb", SUFFIX),
-)
 _APPLE_DOUBLE_MAGIC = b"\0\x05\x16\x07"
 
 

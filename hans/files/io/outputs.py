@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 from hans.core.errors import ParameterError
 from hans.core.pending_file import PendingFile, is_path, refuse_existing
 from hans.files.io.sources import FileSource, Source, name_of
+from hans.files.io.urls import refuse_url
 
 Write = Callable[[memoryview], object]
 
@@ -23,6 +24,7 @@ class Output(NamedTuple):
 @contextmanager
 def open_output(target: Any, overwrite: bool, like: Source | None = None) -> Iterator[Output]:
     """A new file takes the permissions and the time of `like`, as it does with zstd and xz."""
+    refuse_url(target)
     if not is_path(target):
         if not hasattr(target, "write") or isinstance(target, io.TextIOBase):
             raise ParameterError(f"expected a path or a binary file object, not {type(target).__name__}")

@@ -5,18 +5,22 @@ import os
 import stat
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.memory import Scratch
 from hans.core.pending_file import is_path
 from hans.files.io.file_objects import is_plain_file, unwrapped
+from hans.files.io.urls import StorageOptions, Url, shown, with_options
 
 PathLike = str | os.PathLike[str]
 PathOrFile = PathLike | IO[bytes]
+Range = tuple[int, int]  # start and end
 PIECE = 1 << 16
 UNNAMED = "the file object"
+# Local files that stand for remote ones, by device and inode.
+STAND_INS: dict[tuple[int, int], Callable[[], "Source"]] = {}
 
 
 def new_buffer(size: int) -> memoryview:
@@ -27,6 +31,7 @@ class Source(ABC):
     name: str
     size: int | None  # None for a pipe
     position = 0  # how much of a pipe has been read
+    is_remote = False
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -48,6 +53,9 @@ class Source(ABC):
     def fill(self, offset: int, buffer: memoryview) -> None:
         if self.read_into(offset, buffer) < len(buffer):
             raise CorruptDataError(f"{self.name} is truncated: it ends before byte {offset + len(buffer)}")
+
+    def expect(self, ranges: Iterable[Range], *, at_once: bool = False) -> None:  # noqa: B027
+        """These will be read, roughly in order. `at_once` is for one read, which is worth one request."""
 
     def has_changed(self) -> bool:
         """Since it was opened, as far as the file system tells."""
@@ -187,13 +195,22 @@ class SourceFile(io.RawIOBase):
 
 def name_of(file: Any) -> str:
     name = file if is_path(file) else getattr(file, "name", None) or getattr(file, "path", None)
-    return os.fspath(name) if name and is_path(name) else UNNAMED
+    return shown(os.fspath(name)) if name and is_path(name) else UNNAMED
 
 
-def open_source(source: Any) -> Source:
+def open_source(source: Any, storage_options: StorageOptions = None) -> Source:
+    if isinstance(source := with_options(source, storage_options), Url):
+        from hans.files.io.remote_file import RemoteFile
+        from hans.files.io.remote_source import RemoteSource
+
+        return RemoteSource(source.opened or RemoteFile(source), owned=not source.opened)
     if is_path(source):
         file = open(source, "rb", buffering=0)  # noqa: SIM115
-        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        status = os.fstat(file.fileno())
+        if open_remote := STAND_INS.get((status.st_dev, status.st_ino)):
+            file.close()
+            return open_remote()
+        if stat.S_ISREG(status.st_mode):
             return FileSource(file, name_of(source))
         return PipeSource(file, name_of(source), owned=True)
     if not hasattr(source, "read") or isinstance(source, io.TextIOBase):

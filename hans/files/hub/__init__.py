@@ -1,0 +1,1 @@
+"""Models on the Hugging Face Hub, and the cache that holds them."""
