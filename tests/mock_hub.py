@@ -37,14 +37,16 @@ class _Handler(BaseHTTPRequestHandler):
         if not (found := hub.revisions.get((model, unquote(revision) or "main"))):
             return self.answer(404, b"{}", {"X-Error-Code": "RevisionNotFound"})
         commit, files = found
-        tags = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
+        tags = {
+            name: hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest() for name, data in files.items()
+        }
         if not is_api:
             hub.downloads += [file] * (self.command == "GET")
             return self.answer(200, files[file], {"X-Repo-Commit": commit, "ETag": f'"{tags[file]}"'})
         if kind == "tree":
             body = [{"type": "file", "path": n, "size": len(files[n]), "oid": tags[n]} for n in files]
         else:
-            siblings = [{"rfilename": name, "size": len(data)} for name, data in files.items()]
+            siblings = [{"rfilename": name, "size": len(files[name]), "blobId": tags[name]} for name in files]
             body = {"id": model, "sha": commit, "siblings": siblings}
             hub.after_listing()
         return self.answer(200, json.dumps(body).encode(), {"Content-Type": "application/json"})

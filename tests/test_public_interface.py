@@ -70,15 +70,16 @@ def describe(name, thing):
                 yield from describe(f"{name}.{member}", value) if callable(value) else [f"{name}.{member}"]
 
 
-def command_line():
-    parser = _build_parser()
-    (commands,) = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    for command in (parser, *commands.choices.values()):
-        for action in command._actions:
-            if action is not commands and action.dest != "help":
-                value = "{" + ",".join(action.choices) + "}" if action.choices else action.metavar
-                default = f"(default: {action.default})" if action.choices else None
-                yield " ".join(filter(None, [command.prog, *action.option_strings, value, default]))
+def command_line(command=None):
+    command = command or _build_parser()
+    for action in command._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for each in action.choices.values():
+                yield from command_line(each)
+        elif action.dest != "help":
+            value = "{" + ",".join(action.choices) + "}" if action.choices else action.metavar
+            default = f"(default: {action.default})" if action.choices else None
+            yield " ".join(filter(None, [command.prog, *action.option_strings, value, default]))
 
 
 def python_names(module):

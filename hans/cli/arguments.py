@@ -12,6 +12,7 @@ from hans.codec import LEVELS
 from hans.core.errors import ParameterError
 
 _RUN = "run a command, with the restored file or folder in place of {}"
+_CACHE = "compress, restore or list the models in the Hugging Face cache"
 _RUN_USAGE = "hans run [options] PATH -- COMMAND ..."
 
 
@@ -56,6 +57,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         arguments.words = words
     if unknown := [word for word in rest if word.startswith("-") and word != "-"]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if arguments.command == "cache":  # one run takes all the models, since they may share blobs
+        arguments.models, rest = [*arguments.models, *rest], []
     arguments.inputs = [*arguments.inputs, *rest]
     return arguments
 
@@ -92,25 +95,51 @@ def _build_parser() -> argparse.ArgumentParser:
             hub("--revision", metavar="REVISION", help="a branch, tag or commit; default: main")
             hub("--include", action="append", metavar="GLOB", help="fetch only these files; may be repeated")
             hub("--exclude", action="append", metavar="GLOB", help="leave out these files; may be repeated")
-        add(
-            "--storage-option",
-            action="append",
-            default=[],
-            type=_option,
-            metavar="KEY=VALUE",
-            help="for fsspec, to read a URL; VALUE is JSON, or else text; may be repeated",
-        )
+        _add_storage_option(command)
         add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
         add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
         add("--json", action="store_true", help="print one JSON object for each input")
     _add_run(commands.add_parser("run", help=_RUN, description=_RUN, usage=_RUN_USAGE, allow_abbrev=False))
+    _add_cache(commands.add_parser("cache", help=_CACHE, description=_CACHE, allow_abbrev=False))
     return parser
 
 
 def _add_run(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("inputs", nargs="*", metavar="PATH", help="a compressed file or folder")
+    add("inputs", nargs="*", metavar="PATH", help="a compressed file or folder, or a cached Hub model")
     add("--base", metavar="PATH", help="the earlier model that a delta is against")
     add("--dir", metavar="FOLDER", help="restore under this folder; default: in memory")
+    add("--cache-dir", metavar="FOLDER", help="where a Hub model is; default: the Hub library's cache")
+    _add_storage_option(command)
     add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
     add("-q", "--quiet", action="store_true", help="no progress or warnings")
+
+
+def _add_cache(cache: argparse.ArgumentParser) -> None:
+    actions = cache.add_subparsers(dest="action", required=True, metavar="ACTION")
+    for name, summary in {
+        "compress": "replace the weights with compressed ones",
+        "restore": "put the originals back",
+        "list": "show each model's size, and how much of it is compressed",
+    }.items():
+        command = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(inputs=["cache"])
+        add = command.add_argument
+        add("models", nargs="*", metavar="OWNER/NAME", help="default: every model")
+        add("--cache-dir", metavar="FOLDER", help="default: the Hub library's cache")
+        if name == "compress":
+            add("--level", choices=LEVELS, default="small", help="default: small")
+        add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
+        add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
+        add("--json", action="store_true", help="print one JSON object for each model")
+
+
+def _add_storage_option(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--storage-option",
+        action="append",
+        default=[],
+        type=_option,
+        metavar="KEY=VALUE",
+        help="for fsspec, to read a URL; VALUE is JSON, or else text; may be repeated",
+    )

@@ -13,7 +13,9 @@ from hans.files.container.batches import Options
 from hans.files.container.in_place import Container
 from hans.files.container.unpacking import unpack
 from hans.files.folders.names import restored_name
+from hans.files.io.locations import located
 from hans.files.io.sources import UNNAMED, FileSource, PathLike, PathOrFile, Source, name_of, open_source
+from hans.files.io.urls import StorageOptions, Url, for_base
 from hans.files.room import Room
 from hans.files.transfer import Action, Settings, Transfer
 
@@ -28,6 +30,7 @@ def restored(
     base: PathOrFile | None = None,
     dir: PathLike | None = None,
     threads: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Iterator[Path]:
     """The path of a compressed file's or folder's original, which lasts until the block ends.
 
@@ -37,16 +40,19 @@ def restored(
     if source is None:
         raise missing("source")
     with Room(dir) as room:
-        with open_base(base, threads) as opened:
-            path = restore(room, source, Settings(base=opened, options=Options(threads)))
+        with (
+            located(source, storage_options) as reached,
+            open_base(for_base(base, source, storage_options), threads, delta=reached) as opened,
+        ):
+            path = restore(room, reached, Settings(base=opened, options=Options(threads)))
         yield path
 
 
 def restore(room: Room, source: Any, settings: Settings) -> Path:
     """Under the original's name, since tools go by its suffix."""
     is_folder = is_path(source) and os.path.isdir(source)
-    name = os.path.basename(os.path.abspath(name_of(source)))
-    path = room.path / ("original" if name in ("", UNNAMED) else restored_name(name) or name)
+    name = source.last_name if isinstance(source, Url) else os.path.basename(os.path.abspath(name_of(source)))
+    path = room.path / ("original" if name in ("", ".", "..", UNNAMED) else restored_name(name) or name)
     if is_folder:
         _restore_folder(room, Path(source), path, settings)
     else:

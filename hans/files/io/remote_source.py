@@ -30,6 +30,7 @@ class _Block:
 
 class RemoteSource(Source):
     size: int
+    _blocks: list[_Block]
     is_remote = True
 
     def __init__(self, file: RemoteFile, owned: bool = True) -> None:

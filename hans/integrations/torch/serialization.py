@@ -8,6 +8,7 @@ import torch
 
 from hans.files import reading, saving
 from hans.files.io.sources import PathOrFile
+from hans.files.io.urls import StorageOptions
 
 Tensors = Mapping[str, torch.Tensor]
 Metadata = Mapping[str, str] | None
@@ -79,10 +80,18 @@ def load_file(
     base: PathOrFile | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> dict[str, torch.Tensor]:
     """The tensors of a file, compressed or plain, on any of torch's devices."""
     return reading.load_file(
-        filename, "pt", device, backend=backend, base=base, threads=threads, max_output_size=max_output_size
+        filename,
+        "pt",
+        device,
+        backend=backend,
+        base=base,
+        threads=threads,
+        max_output_size=max_output_size,
+        storage_options=storage_options,
     )
 
 
@@ -96,13 +105,20 @@ def load_model(
     base: PathOrFile | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> tuple[set[str], list[str]]:
     """Returns the names that the file lacks, and those that the model has no place for.
 
     With `strict`, any of either is a RuntimeError. A second value for a tied weight has no place.
     """
     loaded = load_file(
-        filename, device, backend=backend, base=base, threads=threads, max_output_size=max_output_size
+        filename,
+        device,
+        backend=backend,
+        base=base,
+        threads=threads,
+        max_output_size=max_output_size,
+        storage_options=storage_options,
     )
     covered = _covered(model.state_dict(), loaded)
     outcome = model.load_state_dict(loaded, strict=False)
