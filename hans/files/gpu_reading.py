@@ -41,11 +41,12 @@ def read_to_gpu(gpu: Gpu, source: Source, start: int, size: int, address: int, t
 
 
 def copy_to_gpu(tensor: Any, device: str, framework: str) -> Any:
-    if framework == "pt":
-        return tensor.to(device)
-    dtype = little_endian(view_of(tensor, "tensor").dtype)
+    """A contiguous tensor in host memory."""
+    view = view_of(tensor, "tensor")
+    dtype = little_endian(view.dtype)
     with open_gpu(device, framework) as gpu:
-        result = gpu.empty(tensor.shape, dtype)
-        if tensor.size:
-            gpu.upload(tensor.astype(dtype.numpy, copy=False), gpu.view(result, "result").address)
+        result = gpu.empty(view.shape, dtype)
+        if view.nbytes:
+            data = tensor.astype(dtype.numpy) if view.dtype.big_endian else tensor
+            gpu.upload(data, gpu.view(result, "result").address)
     return result

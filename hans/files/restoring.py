@@ -52,7 +52,9 @@ def restore(room: Room, source: Any, settings: Settings) -> Path:
     """Under the original's name, since tools go by its suffix."""
     is_folder = is_path(source) and os.path.isdir(source)
     name = source.last_name if isinstance(source, Url) else os.path.basename(os.path.abspath(name_of(source)))
-    path = room.path / ("original" if name in ("", ".", "..", UNNAMED) else restored_name(name) or name)
+    path = room.path / (
+        "original" if name in ("", ".", "..", UNNAMED, "<stdin>") else restored_name(name) or name
+    )
     if is_folder:
         _restore_folder(room, Path(source), path, settings)
     else:

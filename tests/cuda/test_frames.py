@@ -146,6 +146,14 @@ def test_slices_and_other_layouts(pt, model, tmp_path):
     assert_same(pt.to_host(loaded), model["weight"].astype(np.float32))
 
 
+def test_lists_as_indices(arrays, model, tmp_path):
+    np.save(tmp_path / "big.npy", model["weight"].astype(">f4"))
+    with hans.safe_open(tmp_path / "big.npy", arrays.framework, "cuda") as file:
+        for index in ([9, 2, 9], np.s_[3:, [7]], []):
+            picked = arrays.to_host(file.get_slice("arr_0")[index])
+            assert_same(picked, model["weight"].astype(np.float32)[index])
+
+
 def test_compressed_bytes_cross_the_link(emulator, tmp_path):
     x = bell((300, 1000)).astype(BF16)
     hans.save_file({"x": x}, tmp_path / "m.hans")
