@@ -50,6 +50,14 @@ cdef extern from "<sched.h>" nogil:
     bint atomic_replace(Py_ssize_t*, Py_ssize_t, Py_ssize_t)
     void relax()
 
+cdef extern from *:
+    """
+    static __thread size_t team_entry;
+    static __thread unsigned team_size;
+    """
+    size_t team_entry
+    unsigned team_size
+
 cdef enum:
     MAX_THREADS = 256
     SPIN_MICROSECONDS = 200
@@ -61,6 +69,12 @@ cdef struct Job:
     void* context
     Py_ssize_t count, next_index, stopped
     Outcome outcome
+
+ctypedef void (*TeamEntry)(void (*)(void*) noexcept nogil, void*, unsigned, unsigned) noexcept nogil
+
+cdef struct TeamJob:
+    Job* job
+    Py_ssize_t arrivals, workers
 
 cdef struct Shares:
     Task task
@@ -183,10 +197,40 @@ cdef void post_vacancies(int workers) noexcept nogil:
         pthread_mutex_unlock(&pool.mutex)
 
 
+cdef void serve_in_team(void* context) noexcept nogil:
+    cdef TeamJob* shared = <TeamJob*>context
+    cdef Py_ssize_t worker = atomic_add(&shared.arrivals, 1)
+    while worker < shared.workers and run_next(shared.job, worker):
+        pass
+
+
+cdef void run_on_team(Job* job, int workers) noexcept nogil:
+    cdef TeamJob shared = TeamJob(job, 0, workers)
+    (<TeamEntry>team_entry)(serve_in_team, &shared, team_size, 0)  # at another size, it would replace threads
+
+
+def call_on_team(size_t entry, unsigned size, function, tuple arguments):
+    """Call `function`, whose jobs go to this thread's OpenMP team. They must be short, and not need the GIL.
+
+    `entry` is the address of GOMP_parallel; with 0, the pool serves as usual.
+    """
+    global team_entry, team_size
+    team_entry, team_size = entry, size
+    try:
+        return function(*arguments)
+    finally:
+        team_entry = 0
+
+
 cdef int run_parallel(Task task, void* context, Py_ssize_t count, int threads, Outcome* outcome) except -1:
     cdef Job job = Job(task, context, count, 0, 0, Outcome(0, 0))
     cdef int workers = min(threads, count) - 1
     cdef int64_t checked = microseconds()
+    if workers > 0 and team_entry:
+        with nogil:
+            run_on_team(&job, workers + 1)
+        outcome[0] = job.outcome
+        return 0
     if workers > 0:
         hire(workers)
     if workers > 0 and pool.job == NULL:  # the GIL guards pool.job

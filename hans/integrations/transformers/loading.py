@@ -3,13 +3,16 @@
 import copy
 import os
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
 from hans.files.folders.members import find_member
 from hans.files.io.sources import PathLike
-from hans.integrations.transformers import adapters, lazy, pipelines, refusals, settings
+from hans.integrations.torch.weights.loading import compressing_on_arrival
+from hans.integrations.torch.weights.model import compress_model
+from hans.integrations.transformers import adapters, lazy, pipelines, refusals, settings, staying_compressed
 from hans.integrations.transformers.weights import find_weights
 
 _NAMES_SHOWN = 5
@@ -22,17 +25,24 @@ def from_pretrained(
     base: PathLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
+    keep_compressed: bool = False,
+    exact: bool = False,
     **options: Any,
 ) -> Any:
     """Load the model in a folder that `hans compress` wrote.
 
     `model_class` is a model class or an Auto class; by default, the architecture that the config names.
     Other keywords, such as `dtype=`, go to transformers. The weights are private memory, not a mapped file.
+    With `keep_compressed`, they are as after `compress_weights(model, exact=exact)`, and never all plain.
     """
     root = Path(folder, options.pop("subfolder", None) or "")
     if not root.is_dir():
         raise ParameterError(f"{root} is not a folder")
     if diffusers_class := pipelines.diffusers_class(root, model_class):
+        if keep_compressed:
+            raise ParameterError(
+                "keep_compressed=True is for transformers: call compress_weights on each part"
+            )
         return pipelines.load(diffusers_class, root, options, base, threads, max_output_size)
     refusals.check_options(options)
     refusals.check_layout(root)
@@ -49,6 +59,7 @@ def from_pretrained(
     wants_report = options.pop("output_loading_info", False)
     config, options = settings.read_config(root, model_class, options)
     refusals.check_quantization(root, config)
+    kept = staying_compressed.settings_for(keep_compressed, exact, config, options)
     is_trusted = options.pop("trust_remote_code", None)
     concrete, config = settings.resolve_class(model_class, config, root, is_trusted)
     files = find_weights(root, config, variant, use_safetensors)
@@ -59,8 +70,16 @@ def from_pretrained(
     if generates_as_saved:
         options["generation_config"] = settings.read_generation_config(root)
     with files.open(base, threads, max_output_size) as weights:
-        options |= {"config": config, "state_dict": lazy.state_dict_for(concrete, weights)}
-        model, report = _build(concrete, options, wants_report)
+        state = (
+            staying_compressed.state_dict_of(weights, kept)
+            if kept
+            else lazy.state_dict_for(concrete, weights)
+        )
+        options |= {"config": config, "state_dict": state}
+        with compressing_on_arrival(kept) if kept else nullcontext():
+            model, report = _build(concrete, options, wants_report)
+        if kept:
+            compress_model(model, kept)
     model.name_or_path = model.config.name_or_path = os.fspath(folder)
     if generates_as_saved:
         settings.finish_generation(model, options["generation_config"], root, bool(is_trusted))

@@ -1,0 +1,1 @@
+"""Weights that stay compressed inside an ordinary torch model."""

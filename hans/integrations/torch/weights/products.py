@@ -1,0 +1,118 @@
+"""The operations that need less than the whole weight, decoded. Each returns None where it does not apply."""
+
+from functools import cache
+from itertools import pairwise
+
+import torch
+from torch.nn.functional import linear as plain_linear
+
+from hans.codec.compressed_tensor import CompressedTensor
+from hans.core.view import view_of
+from hans.integrations.torch.weights.team import on_torch_threads
+from hans.integrations.torch.weights.view import View
+from hans.ops._dot_products import dot_compressed_rows
+
+_FEW_ROWS = 8  # up to here, reading the weight costs more than a matrix product saves
+_FEW_ROWS_WIDENED = 32  # the same where that product first needs the weight as float32
+_TILE_ELEMENTS = 1 << 21  # stays in the last cache between its decoding and its product
+
+
+@cache
+def _has_matrix_kernel(dtype: torch.dtype) -> bool:
+    """False where torch is known to compute each output as one dot product, at a sixth of float32's speed."""
+    if dtype is torch.float32 or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return True
+    name = "_is_mkldnn_bf16_supported" if dtype is torch.bfloat16 else "_is_mkldnn_fp16_supported"
+    return not hasattr(torch.ops.mkldnn, name) or bool(getattr(torch.ops.mkldnn, name)())
+
+
+def is_plain(x: object, dtype: torch.dtype) -> bool:
+    return (
+        (type(x) is torch.Tensor or type(x) is torch.nn.Parameter)
+        and x.dtype is dtype
+        and x.is_cpu
+        and x.layout is torch.strided
+        and not x.is_nested
+    )
+
+
+def linear(x: torch.Tensor, weight: View, bias: torch.Tensor | None) -> torch.Tensor | None:
+    """x @ weight.T + bias, outside autograd."""
+    matrix, dtype, settings = weight.matrix(), weight.dtype, weight.store.settings
+    if matrix is None or not is_plain(x, dtype):
+        return None
+    (outputs, length), shape = weight.shape, x.shape
+    if not shape or shape[-1] != length or 0 in shape:
+        return None
+    if bias is not None and not (is_plain(bias, dtype) and bias.shape == (outputs,)):
+        return None
+    has_kernel = _has_matrix_kernel(dtype)
+    if settings.exact:
+        if not x.is_contiguous() or len(shape) == 1:  # torch has other routes for these
+            return None
+        # A matrix kernel's order of summation may depend on the shape, so it gets the whole weight.
+        return _by_tiles(x, matrix, weight, bias, 1 if has_kernel else _tile_count(weight))
+    if x.numel() <= length * (_FEW_ROWS if has_kernel else _FEW_ROWS_WIDENED):
+        out = x.new_empty((*shape[:-1], outputs), dtype=dtype if bias is None else torch.float32)
+        on_torch_threads(dot_compressed_rows, view_of(x, "the input"), matrix, view_of(out, "the result"))
+        return out if bias is None else out.add_(bias).to(dtype)  # rounded once
+    if has_kernel:
+        return _by_tiles(x, matrix, weight, bias, _tile_count(weight, 8 * _TILE_ELEMENTS))
+    return _by_tiles(x.float(), matrix, weight, None if bias is None else bias.float(), _tile_count(weight))
+
+
+def _tile_count(weight: View, elements: int = _TILE_ELEMENTS) -> int:
+    outputs, length = weight.shape
+    return max(1, min(-(-outputs * length // elements), outputs // 64))
+
+
+def _by_tiles(
+    x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None, tiles: int
+) -> torch.Tensor:
+    """Multiplies in `x`'s dtype, and gives the weight's."""
+    (outputs, length), dtype, store = weight.shape, weight.dtype, weight.store
+
+    def multiply(first: int, end: int, bias: torch.Tensor | None) -> torch.Tensor:
+        start = first * length * dtype.itemsize
+        skew = store.skew + weight.offset * dtype.itemsize + start
+        tile = store.settings.workspace.take((end - first) * length, dtype, skew)
+        on_torch_threads(matrix._frames.read_into, start, view_of(tile, "the weight"), None)
+        return plain_linear(x, tile.view(-1, length).to(x.dtype), bias)
+
+    if tiles == 1:
+        return multiply(0, outputs, bias).to(dtype)
+    out = x.new_empty((*x.shape[:-1], outputs), dtype=dtype)
+    for first, end in pairwise([outputs * tile // tiles // 16 * 16 for tile in range(tiles)] + [outputs]):
+        out[..., first:end] = multiply(first, end, None if bias is None else bias[first:end])
+    return out
+
+
+def grouped(x: torch.Tensor, experts: View, ends: torch.Tensor) -> torch.Tensor | None:
+    """Each run of `x`'s rows times its own matrix. An expert without rows is not decoded."""
+    if not is_plain(x, experts.dtype) or x.ndim != 2 or len(experts.shape) != 3:
+        return None
+    if ends.shape != experts.shape[:1] or ends.dtype is not torch.int32 or x.shape[1] != experts.shape[1]:
+        return None
+    out = x.new_zeros((len(x), experts.shape[2]))
+    for index, (first, end) in enumerate(pairwise([0, *ends.tolist()])):
+        if first < end:
+            expert = experts.select(index)
+            product = linear(x[first:end], expert.transposed(), None)
+            out[first:end] = x[first:end] @ expert.decode(briefly=True) if product is None else product
+    return out
+
+
+def rows(weight: View, indices: torch.Tensor) -> torch.Tensor | None:
+    """weight[indices]. Indices that are out of range are left to torch."""
+    packed, shape = weight.store.packed, weight.shape
+    if not packed or weight.store.is_transposed or not shape or not weight.on_meta().is_contiguous():
+        return None
+    if not (is_plain(indices, torch.int64) or is_plain(indices, torch.int32)) or 0 in shape:
+        return None
+    wanted, size = indices.reshape(-1).tolist(), weight.dtype.itemsize
+    if not wanted or min(wanted) < 0 or max(wanted) >= shape[0]:
+        return None
+    out = indices.new_empty((*indices.shape, *shape[1:]), dtype=weight.dtype)
+    starts = [(weight.offset + row * weight.strides[0]) * size for row in wanted]
+    on_torch_threads(packed.whole._frames.read_batch, starts, view_of(out, "the result"), None)
+    return out

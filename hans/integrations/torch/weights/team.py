@@ -1,0 +1,31 @@
+"""Runs hans's kernels on torch's own threads.
+
+After an operator those spin for milliseconds, on the very cores that hans's workers would need.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hans.core.pool import call_on_team
+
+
+@cache
+def _team_entry() -> int:
+    """The address of GOMP_parallel in the runtime that torch is linked to, or 0."""
+    try:
+        library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"), os.RTLD_NOLOAD)
+        return ctypes.cast(library["GOMP_parallel"], ctypes.c_void_p).value or 0
+    except (OSError, AttributeError):
+        return 0
+
+
+def on_torch_threads(kernel: Callable[..., Any], *arguments: Any) -> None:
+    """Calls `kernel(*arguments, threads)`."""
+    threads = torch.get_num_threads()
+    call_on_team(_team_entry(), threads, kernel, (*arguments, threads))
