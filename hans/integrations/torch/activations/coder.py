@@ -35,19 +35,19 @@ class Coder:
     """Results lie in work buffers. `caps_fixed` allows fixed four bits an element, and var takes the rest."""
 
     def __init__(
-        self, threads: int | None, *, caps_fixed: bool = False, is_between_operators: bool = False
+        self, level: str, threads: int | None, *, caps_fixed: bool = False, is_between_operators: bool = False
     ) -> None:
-        self.buffers, self.caps_fixed = WorkBuffers(), caps_fixed
+        self.buffers, self.caps_fixed, self._level = WorkBuffers(), caps_fixed, level
         cpus, team = available_cpus(), torch.get_num_threads()
         self.threads = cpus if threads is None else threads
         self._needs_teams_cpus = (
             is_between_operators and min(self.threads, team) > 1 and self.threads + team - 1 > cpus
         )
 
-    def encode_frame(self, flat: torch.Tensor) -> Parts:
+    def encode_frame(self, flat: torch.Tensor, find_room: Callable[[int], Bytes] | None = None) -> Parts:
         source, writer = view_of(flat, "the storage"), FrameWriter()
-        writer.add(source, source.dtype, source.shape, "fast")
-        room = self.buffers.borrow(writer.bound)
+        writer.add(source, source.dtype, source.shape, self._level)
+        room = (find_room or self.buffers.borrow)(writer.bound)
         encode = partial(writer.write_into, view_of(room, "room"))
         return {"frame": room[: self._run(encode, flat.nbytes)]}
 

@@ -1,98 +1,86 @@
 """Packs storages that lie in host memory, and keeps the result there or in files."""
 
+import threading
 from pathlib import Path
-from typing import cast
 
 import torch
 
 from hans.core.dtypes import BY_NAME
 from hans.integrations.torch.activations.coder import Coder, Parts, size_of
-from hans.integrations.torch.activations.heap import HeapTrimmer, release_pages, take_freed_block
+from hans.integrations.torch.activations.heap import HeapTrimmer
 from hans.integrations.torch.activations.offload_file import OffloadFile
+from hans.integrations.torch.activations.pages import Pages
 from hans.integrations.torch.activations.sites import Site
 from hans.integrations.torch.activations.temporary_path import TemporaryPath
-from hans.integrations.torch.activations.work_buffers import MAX_RECYCLED, Bytes
-
-MIN_COPIED_BY_TORCH = 128 << 10  # bytes; torch has used its threads on such a tensor already
 
 _DTYPES = {getattr(torch, name) for name in BY_NAME if hasattr(torch, name)}
 
 
 class _CpuPacker:
     def __init__(self, coder: Coder) -> None:
-        self._coder, self._heap = coder, HeapTrimmer()
+        self._coder, self._heap, self._pages = coder, HeapTrimmer(), Pages()
+        self._lock = threading.Lock()  # of the pages
 
     def accepts(self, tensor: torch.Tensor) -> bool:
         return tensor.is_cpu and tensor.dtype in _DTYPES
 
+    def end_step(self) -> None:
+        self._heap.end_step()
+
     def finish(self) -> None:
         """Called when the block has ended and everything is packed."""
+        with self._lock:
+            self._pages.close()
         self._coder.buffers.clear()
-        self._heap.trim_if_grown()
+        self.end_step()
 
 
 class MemoryPacker(_CpuPacker):
+    """Writes frames alone. HansEncode is no smaller and no faster, and its split serves only offloading."""
+
     works_in_background = False
+    keeps_whole = True
 
-    def __init__(self, threads: int | None) -> None:
-        super().__init__(Coder(threads, is_between_operators=True))
+    def __init__(self, level: str, threads: int | None) -> None:
+        super().__init__(Coder(level, threads, is_between_operators=True))
 
-    def pack(self, flat: torch.Tensor, site: Site) -> "_InMemory":
-        return _InMemory(site.encode(flat, self._coder), flat.nbytes, self._coder, self._heap)
+    def pack(self, flat: torch.Tensor, site: Site) -> "_Packed":
+        with self._lock:
+            parts = self._coder.encode_frame(flat, self._pages.room)
+            if size_of(parts) < flat.nbytes:  # or else the original stays
+                self._pages.keep(size_of(parts))
+        return _Packed(parts, None, flat.nbytes, self._coder, self._heap)
 
 
 class FilePacker(_CpuPacker):
     works_in_background = True
+    keeps_whole = False
 
-    def __init__(self, folder: Path, keep_fixed: bool, threads: int | None) -> None:
-        super().__init__(Coder(threads, caps_fixed=keep_fixed))
+    def __init__(self, folder: Path, keep_fixed: bool, level: str, threads: int | None) -> None:
+        super().__init__(Coder(level, threads, caps_fixed=keep_fixed))
         self._folder = folder
 
-    def pack(self, flat: torch.Tensor, site: Site) -> "_InFile":
-        parts = site.encode(flat, self._coder)
-        kept = {"fixed": parts.pop("fixed").copy()} if self._coder.caps_fixed and "fixed" in parts else {}
-        return _InFile(kept, OffloadFile(self._folder, parts), flat.nbytes, self._coder, self._heap)
+    def pack(self, flat: torch.Tensor, site: Site) -> "_Packed":
+        parts, kept = site.encode(flat, self._coder), {}
+        if self._coder.caps_fixed and "fixed" in parts:
+            fixed = parts.pop("fixed")
+            with self._lock:
+                kept["fixed"] = self._pages.room(fixed.size)
+                self._pages.keep(fixed.size)
+            kept["fixed"][:] = fixed
+        return _Packed(kept, OffloadFile(self._folder, parts), flat.nbytes, self._coder, self._heap)
 
 
-class _InMemory:
-    path: TemporaryPath | None = None
-
-    def __init__(self, parts: Parts, nbytes: int, coder: Coder, heap: HeapTrimmer) -> None:
-        self.resident_bytes, self.offloaded_bytes = size_of(parts), 0
-        self._parts, self._nbytes, self._coder, self._heap = parts, nbytes, coder, heap
-
-    def replace_original(self) -> None:
-        if self._nbytes <= MAX_RECYCLED:
-            block = take_freed_block(self._nbytes, self.resident_bytes)
-            self._parts = _copy_into(block, self._parts, self._coder.threads)
-        else:  # the parts lie end to end, in a buffer that nobody else will use
-            room = cast(Bytes, next(iter(self._parts.values())).base)
-            release_pages(room[self.resident_bytes :])
-        self._heap.note_packed(self._nbytes, self.resident_bytes)
-
-    def unpack(self) -> torch.UntypedStorage:
-        return self._coder.decode(self._parts, self._nbytes)
-
-
-class _InFile:
-    def __init__(self, kept: Parts, file: OffloadFile, nbytes: int, coder: Coder, heap: HeapTrimmer) -> None:
-        self.resident_bytes, self.offloaded_bytes = size_of(kept), file.nbytes
-        self.path: TemporaryPath | None = file.path
+class _Packed:
+    def __init__(
+        self, kept: Parts, file: OffloadFile | None, nbytes: int, coder: Coder, heap: HeapTrimmer
+    ) -> None:
+        self.resident_bytes, self.offloaded_bytes = size_of(kept), file.nbytes if file else 0
+        self.path: TemporaryPath | None = file.path if file else None
         self._kept, self._file, self._nbytes, self._coder, self._heap = kept, file, nbytes, coder, heap
 
     def replace_original(self) -> None:
         self._heap.note_packed(self._nbytes, self.resident_bytes)
 
     def unpack(self) -> torch.UntypedStorage:
-        return self._coder.decode(self._kept | self._file.read(), self._nbytes)
-
-
-def _copy_into(block: Bytes, parts: Parts, threads: int) -> Parts:
-    copies = {}
-    for name, part in parts.items():
-        copies[name], block = block[: part.size], block[part.size :]
-        if threads == 1 or part.size < MIN_COPIED_BY_TORCH:
-            copies[name][:] = part
-        else:
-            torch.from_numpy(copies[name]).copy_(torch.from_numpy(part))  # torch copies on all its threads
-    return copies
+        return self._coder.decode(self._kept | (self._file.read() if self._file else {}), self._nbytes)

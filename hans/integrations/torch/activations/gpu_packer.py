@@ -21,6 +21,7 @@ class GpuPacker:
     """
 
     works_in_background = False  # a GPU's memory belongs to a stream, and another thread has another
+    keeps_whole = False
 
     def __init__(self, tensor: torch.Tensor, offloaded: tuple[str, ...], folder: Path | None) -> None:
         self._stream = torch.cuda.current_stream(tensor.device)

@@ -1,65 +1,51 @@
-"""Gives the memory that compression saves back to the system.
+"""Makes glibc give back the memory of freed tensors. Other allocators are left to themselves.
 
-glibc keeps a freed tensor's block, and seldom gives it to the next tensor of that size, as it looks for extra
-room to align in. Left to itself, the process grows almost as much as it does without compression.
+glibc keeps what the last step's gradients took. It also seldom gives a freed tensor's block to the next
+tensor of that size, as it looks for extra room to align in. Either would cancel what compression saves.
 """
 
 import ctypes
+import functools
 import mmap
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
-from hans.integrations.torch.activations.work_buffers import Bytes
-
-CHECK_EVERY = 128 << 20  # bytes freed; this bounds the waste during a forward pass
-WORTH_TRIMMING = 8 << 20  # bytes freed; below this, faulting the pages in again is not worth it
+CHECK_EVERY = 32 << 20  # bytes compressed; a smaller step is not worth faulting the heap in again
+WORKING_ROOM = 64 << 20  # bytes that the forward pass may take back after a trim, for its temporaries
 MAX_WASTE = 0.2  # of the bytes saved
-
-_libc = ctypes.CDLL(None)
-_IS_GLIBC = hasattr(_libc, "malloc_trim")
-
-
-def take_freed_block(freed: int, needed: int) -> Bytes:
-    """`needed` bytes in place of the `freed` that this thread has just let go of.
-
-    Asking for the whole size, unaligned, gets that very block. Its start needs no new pages, and the pages of
-    the rest go back to the system.
-    """
-    block = np.empty(freed if _IS_GLIBC else needed, np.uint8)
-    release_pages(block[needed:])
-    return block[:needed]
-
-
-def release_pages(unused: Bytes) -> None:
-    """Gives up the pages that lie wholly inside `unused`."""
-    address = unused.ctypes.data
-    start, end = address + -address % mmap.PAGESIZE, (address + unused.size) // mmap.PAGESIZE * mmap.PAGESIZE
-    if start < end:
-        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 class HeapTrimmer:
-    """For the blocks that `take_freed_block` misses: those of temporaries, and those freed in the background.
-
-    A trim also costs the free pages that the step is about to use, so it waits until the process grows.
-    """
+    """Trims early in each step, and then only if the process outgrows its compressed bytes."""
 
     def __init__(self) -> None:
-        self._allowed_size: float = _process_size()
-        self._freed = 0
+        self._allowed_size: float | None = None  # None until the step's first trim
+        self._unchecked = 0
 
     def note_packed(self, original_bytes: int, resident_bytes: int) -> None:
-        self._allowed_size += resident_bytes + MAX_WASTE * (original_bytes - resident_bytes)
-        self._freed += original_bytes
-        if self._freed >= CHECK_EVERY:
-            self.trim_if_grown()
+        if self._allowed_size is not None:
+            self._allowed_size += resident_bytes + MAX_WASTE * (original_bytes - resident_bytes)
+        self._unchecked += original_bytes
+        if self._unchecked >= CHECK_EVERY:
+            self._unchecked = 0
+            self._trim_if_grown(WORKING_ROOM)
 
-    def trim_if_grown(self) -> None:
-        if _IS_GLIBC and self._freed >= WORTH_TRIMMING:
-            self._freed = 0
-            if not 0 < _process_size() <= self._allowed_size:
-                _libc.malloc_trim(ctypes.c_size_t(0))
+    def end_step(self) -> None:
+        if self._allowed_size is not None:
+            self._trim_if_grown(0)
+        self._allowed_size, self._unchecked = None, 0
+
+    def _trim_if_grown(self, room: int) -> None:
+        if (trim := _malloc_trim()) is None:
+            return
+        if self._allowed_size is None or not 0 < _process_size() <= self._allowed_size + room:
+            trim(ctypes.c_size_t(0))
+            self._allowed_size = _process_size()
+
+
+@functools.cache
+def _malloc_trim() -> Callable[[ctypes.c_size_t], int] | None:
+    return getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 def _process_size() -> int:

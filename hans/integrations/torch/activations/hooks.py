@@ -12,11 +12,10 @@ from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPac
 from hans.integrations.torch.activations.gpu_packer import GpuPacker
 from hans.integrations.torch.activations.isolation import is_recording, plain_torch
 from hans.integrations.torch.activations.parameters import ParameterStorages, has_plain_storage
-from hans.integrations.torch.activations.running_modules import running_modules
 from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.saved_tensor import KeptTensor, StorageView
 from hans.integrations.torch.activations.scheduler import Scheduler
-from hans.integrations.torch.activations.sites import SiteFinder
+from hans.integrations.torch.activations.sites import Site, SiteFinder
 from hans.integrations.torch.activations.stats import ActivationStats
 
 MIN_BYTES = 16 << 10  # below this, the bookkeeping costs about as much as is saved
@@ -46,10 +45,9 @@ class Hooks:
             return KeptTensor(tensor)
         with plain_torch():
             self._scheduler.compress_released()
-            modules = running_modules()
-            storage = self._activation_storage(tensor, modules)
+            storage = self._activation_storage(tensor)
             if storage is not None and self._may_shrink(tensor, storage):
-                return self._add_view(tensor, storage, modules)
+                return self._add_view(tensor, storage)
         return KeptTensor(tensor, storage)  # its tensor must stay within the caller's transforms
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -60,8 +58,9 @@ class Hooks:
             self._is_saving = False
             self._sites.end_step()
             self._parameters.end_step()
-            self._scheduler.compress_released(limit=None)
+            self._scheduler.end_step()
             self._scheduler.wait()
+            self._cpu_packer.end_step()
         tensor = saved.restore()
         if isinstance(saved, StorageView):
             self._scheduler.note_read(saved.storage, saved.earlier)
@@ -83,10 +82,8 @@ class Hooks:
             if (storage := reference()) is not None:
                 storage.discard()
 
-    def _activation_storage(
-        self, tensor: torch.Tensor, modules: list[torch.nn.Module]
-    ) -> SavedStorage | None:
-        if not has_plain_storage(tensor) or self._parameters.holds(tensor, modules):
+    def _activation_storage(self, tensor: torch.Tensor) -> SavedStorage | None:
+        if not has_plain_storage(tensor) or self._parameters.holds(tensor):
             return None
         self._is_saving = True
         return self._find(tensor.untyped_storage())
@@ -96,12 +93,10 @@ class Hooks:
             return False
         return self._cpu_packer.accepts(tensor) or GpuPacker.accepts(tensor)
 
-    def _add_view(
-        self, tensor: torch.Tensor, storage: SavedStorage, modules: list[torch.nn.Module]
-    ) -> StorageView:
+    def _add_view(self, tensor: torch.Tensor, storage: SavedStorage) -> StorageView:
         if not storage.views:
             packer = self._gpu_packer(tensor) if tensor.is_cuda else self._cpu_packer
-            site = self._sites.next_site(modules[0] if modules else None, tensor.dtype)
+            site = Site() if packer.keeps_whole else self._sites.next_site(tensor.dtype)
             self._scheduler.add(storage, packer, site, tensor.dtype)
         view = StorageView(tensor, storage, tuple(self._latest))
         self._latest.appendleft(weakref.ref(storage))

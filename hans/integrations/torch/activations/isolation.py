@@ -6,11 +6,13 @@ from contextlib import contextmanager
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from hans.integrations.torch.activations.private_torch import guard
+
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
     """Inside, tensors are made and changed for real, and no `torch.func` transform or mode sees it."""
-    with torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+    with guard("_DisableFuncTorch"), guard("_DisableTorchDispatch"), guard("DisableTorchFunction"):
         yield
 
 

@@ -34,10 +34,19 @@ cdef size_t find_in_torch(str name) except? 0:
         return 0
 
 
-cdef StartTeam start_team = <StartTeam>find_in_torch("GOMP_parallel_start")
-cdef JoinTeam join_team = <JoinTeam>find_in_torch("GOMP_parallel_end")
-# Other runtimes imitate the two functions above, but are untried.
-cdef bint is_gnu = find_in_torch("GOACC_parallel") and start_team != NULL and join_team != NULL
+cdef StartTeam start_team = NULL
+cdef JoinTeam join_team = NULL
+cdef bint has_searched = False
+
+
+cdef bint has_gnu_openmp() except -1:
+    global start_team, join_team, has_searched
+    # Other runtimes imitate the two functions that are called, but are untried.
+    if not has_searched and find_in_torch("GOACC_parallel"):
+        start_team = <StartTeam>find_in_torch("GOMP_parallel_start")
+        join_team = <JoinTeam>find_in_torch("GOMP_parallel_end")
+    has_searched = True
+    return start_team != NULL and join_team != NULL
 
 
 cdef void wait_at(void* gate) noexcept nogil:
@@ -49,7 +58,7 @@ def call_while_team_sleeps(function):
     """Without GNU OpenMP, this only calls `function`."""
     cdef pthread_rwlock_t gate
     cdef unsigned team = torch.get_num_threads()  # at any other size, the runtime would replace threads
-    if not is_gnu or pthread_rwlock_init(&gate, NULL):
+    if not has_gnu_openmp() or pthread_rwlock_init(&gate, NULL):
         return function()
     pthread_rwlock_wrlock(&gate)
     start_team(wait_at, &gate, team)

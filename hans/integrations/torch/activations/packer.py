@@ -24,6 +24,7 @@ class Packed(Protocol):
 
 class Packer(Protocol):
     works_in_background: bool  # packs and prefetches on a thread of its own
+    keeps_whole: bool  # as one frame in host memory, which needs no site
 
     def pack(self, flat: torch.Tensor, site: Site) -> Packed:
         """`flat` spans a whole storage. The result keeps no reference to it."""

@@ -5,6 +5,8 @@ import weakref
 
 import torch
 
+from hans.integrations.torch.activations.running_modules import running_modules
+
 
 def has_plain_storage(tensor: torch.Tensor) -> bool:
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
@@ -25,13 +27,12 @@ class ParameterStorages:
         self._storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._models: dict[int, weakref.ref[torch.nn.Module]] = {}  # searched whole in this step
 
-    def holds(self, tensor: torch.Tensor, modules: list[torch.nn.Module]) -> bool:
-        """`modules` are the running ones, innermost first."""
+    def holds(self, tensor: torch.Tensor) -> bool:
         storage, base = tensor.untyped_storage(), tensor if tensor._base is None else tensor._base
         # The graph itself keeps a leaf that needs a gradient, so compressing one would only add a copy.
         if isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad):
             self._storages.add(storage)
-        elif modules and not base.requires_grad and storage not in self._storages:
+        elif not base.requires_grad and storage not in self._storages and (modules := running_modules()):
             # `weight.detach()` and buffers carry no sign of where they belong.
             self._add_model(modules[-1])
             self._add_tensors_of(modules[0], recurse=False)  # it may have replaced a buffer since

@@ -11,16 +11,10 @@ import torch
 
 from hans.core.errors import HansError
 from hans.integrations.torch.activations.packer import Packed, Packer
+from hans.integrations.torch.activations.private_torch import may_have_tensors
 from hans.integrations.torch.activations.sites import Site
 from hans.integrations.torch.activations.stats import ActivationStats, add
 from hans.integrations.torch.activations.temporary_path import Removal
-
-
-def _owners(storage: torch.UntypedStorage) -> int:
-    return torch._C._storage_Use_Count(storage._cdata)  # no public call tells this
-
-
-_NO_TENSORS = _owners(torch.empty(1, device="cpu").untyped_storage())  # the tensor is gone by the call
 
 
 class _Copy:
@@ -58,9 +52,9 @@ class SavedStorage:
         add(stats, original_bytes=self.nbytes, resident_bytes=self.nbytes)
 
     def is_in_use(self) -> bool:
-        """Whether a tensor outside the graph still points to the original."""
+        """Whether a tensor outside the graph may still point to the original."""
         original = self.original
-        return original is not None and _owners(original) > _NO_TENSORS
+        return original is not None and may_have_tensors(original)
 
     def compress(self, packer: Packer, site: Site, dtype: torch.dtype) -> None:
         """After an error, or where nothing is gained, the original stays."""

@@ -10,6 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from hans.codec.hans_encode import ELEMENT_MULTIPLE, MIN_ELEMENTS
 from hans.integrations.torch.activations.coder import Coder, Parts, size_of
+from hans.integrations.torch.activations.running_modules import running_modules
 
 OPERATOR_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 REFRESH_EVERY = 100  # steps
@@ -77,7 +78,8 @@ class SiteFinder:
     def end_step(self) -> None:
         self._saves.clear()
 
-    def next_site(self, module: torch.nn.Module | None, dtype: torch.dtype) -> Site:
+    def next_site(self, dtype: torch.dtype) -> Site:
+        module = next(iter(running_modules()), None)
         sites: dict[tuple[int, torch.dtype], Site] = (
             _sites_outside_modules if module is None else _sites_by_module.setdefault(module, {})
         )
