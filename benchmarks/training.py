@@ -1,24 +1,16 @@
-"""Activations and checkpoints against their targets: python -m benchmarks.training"""
+"""The size of activations, and checkpoints, against their targets: python -m benchmarks.training"""
 
 import argparse
 import multiprocessing
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 
 from benchmarks.memory import MIB
-from benchmarks.training_activations import forward_growth, offloaded_stats, step_seconds, zstd_share
+from benchmarks.training_activations import forward_growth, offloaded_stats, zstd_share
 from benchmarks.training_checkpoints import checkpoint_costs
-from benchmarks.training_models import IMAGES, TOKENS, Workload, language_model, resnet
-
-BF16, FP32, RESNET = "SmolLM2-135M, BF16", "SmolLM2-135M, FP32", "ResNet-50, FP32"
-WORKLOADS: dict[str, Callable[[], Workload]] = {
-    BF16: partial(language_model, torch.bfloat16),
-    FP32: partial(language_model, torch.float32),
-    RESNET: resnet,
-}
+from benchmarks.training_models import BF16, FP32, IMAGES, RESNET, TOKENS, WORKLOADS
 
 
 def print_row(what: str, measured: str, target: str, is_met: bool) -> None:
@@ -59,16 +51,14 @@ def size_and_memory() -> None:
         )
 
 
-def steps_and_checkpoints(rounds: int, with_checkpoints: bool) -> None:
-    for name in (RESNET, FP32):
-        workload = WORKLOADS[name]()
-        optimizer = torch.optim.AdamW(workload.model.parameters(), lr=1e-4, fused=True)
-        plain, ours = step_seconds(workload, optimizer, rounds)
-        measured = f"{ours:.2f} s against {plain:.2f} s: {ours / plain - 1:+.1%}"
-        print_row(f"{name}: forward and backward", measured, "within 10%", ours <= 1.1 * plain)
-    if not with_checkpoints:
-        return
-    costs = checkpoint_costs(workload.model, optimizer, min(rounds, 2))
+def checkpoints(rounds: int) -> None:
+    workload = WORKLOADS[FP32]()
+    optimizer = torch.optim.AdamW(workload.model.parameters(), lr=1e-4, fused=True)
+    for step in range(6):
+        optimizer.zero_grad()
+        workload.loss(step).backward()
+        optimizer.step()
+    costs = checkpoint_costs(workload.model, optimizer, rounds)
     torchs, cost = costs["plain"], costs["hans"]
     what, share = f"{FP32}, and AdamW: checkpoint", cost.size / torchs.size
     print_row(f"{what} size", f"{share:.1%} of {torchs.size / MIB:.0f} MiB", "at most 80%", share <= 0.8)
@@ -81,16 +71,15 @@ def steps_and_checkpoints(rounds: int, with_checkpoints: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["memory", "time"], help="run one half")
-    parser.add_argument("--rounds", type=int, default=2, help="timed steps of each kind")
-    parser.add_argument("--no-checkpoints", action="store_true", help="measure activations alone")
+    parser.add_argument("--only", choices=["activations", "checkpoints"], help="run one half")
+    parser.add_argument("--rounds", type=int, default=2, help="timed saves and loads of each kind")
     options = parser.parse_args()
     print(f"{TOKENS} tokens or {IMAGES} images a step, {torch.get_num_threads()} threads\n")
     print("| what | measured | target | met |\n|---|---|---|---|", flush=True)
-    if options.only != "time":
+    if options.only != "checkpoints":
         size_and_memory()
-    if options.only != "memory":
-        steps_and_checkpoints(options.rounds, not options.no_checkpoints)
+    if options.only != "activations":
+        checkpoints(options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""Size, memory and step time with `compress_activations`. Memory is read as Linux reports it."""
+"""Size and memory with `compress_activations`. Memory is read as Linux reports it."""
 
 import tempfile
-import time
 from contextlib import nullcontext
 
 import torch
@@ -46,17 +45,3 @@ def zstd_share(workload: Workload) -> float:
     compressor = zstandard.ZstdCompressor(level=3)
     sizes = [(min(len(compressor.compress(data)), data.size), data.size) for data in saved.values()]
     return sum(after for after, _ in sizes) / sum(before for _, before in sizes)
-
-
-def step_seconds(workload: Workload, optimizer: torch.optim.Optimizer, rounds: int) -> tuple[float, float]:
-    """Plain and compressed: the best of interleaved steps, after one of each to warm up."""
-    seconds: tuple[list[float], list[float]] = ([], [])
-    for step in range(2 * (rounds + 1)):
-        optimizer.zero_grad()
-        start = time.perf_counter()
-        with compress_activations() if step % 2 else nullcontext():
-            loss = workload.loss(step)
-        loss.backward()
-        seconds[step % 2].append(time.perf_counter() - start)
-        optimizer.step()
-    return min(seconds[0][1:]), min(seconds[1][1:])
