@@ -16,7 +16,7 @@ def missing_essentials() -> list[str]:
 
 
 def guard(name: str) -> AbstractContextManager[object]:
-    return getattr(torch._C, name, nullcontext)()  # type: ignore[no-any-return]
+    return getattr(torch._C, name, nullcontext)()
 
 
 def may_have_tensors(storage: torch.UntypedStorage) -> bool:
