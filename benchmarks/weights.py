@@ -6,7 +6,6 @@ import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -128,11 +127,12 @@ def report(name: str, parts: list[str], threads: int) -> None:
         for label, seconds, goal in zip(["compressed", "`exact=True`"], ours, ["1x", "0.6x"], strict=True):
             row(f"tokens a second, {label}", f"{1 / seconds:.2f}, {base / seconds:.2f}x", goal)
     if "prompt" in parts:
-        compared = partial(best_of_rounds, prompt_seconds, seconds=PROMPT_SECONDS)
-        base, *ours = compared([plain, quick, exact])
+        base, seconds = best_of_rounds(prompt_seconds, [plain, quick], PROMPT_SECONDS)
         row("512-token prompt, plain", f"{base:.2f} s", "")
-        for label, seconds in zip(["compressed", "`exact=True`"], ours, strict=True):
-            row(f"512-token prompt, {label}", f"{seconds:.2f} s, {seconds / base:.2f}x", "1.1x")
+        row("512-token prompt, compressed", f"{seconds:.2f} s, {seconds / base:.2f}x", "1.1x")
+        if base < PROMPT_SECONDS:  # it takes as long again
+            [seconds] = best_of_rounds(prompt_seconds, [exact], PROMPT_SECONDS / 2)
+            row("512-token prompt, `exact=True`", f"{seconds:.2f} s, {seconds / base:.2f}x", "1.1x")
     if "exact" in parts:
         with torch.no_grad():
             is_equal = torch.equal(plain(SHORT_PROMPT).logits, exact(SHORT_PROMPT).logits)

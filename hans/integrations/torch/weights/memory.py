@@ -1,6 +1,7 @@
 """Plain memory for decoded weights."""
 
 import ctypes
+import math
 import mmap
 import threading
 from typing import Any
@@ -9,9 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hans.core.view import TensorView, view_of
+
 ALIGNMENT = 64  # torch's own; a BLAS may sum in another order at another address
 
 Bytes = NDArray[np.uint8]
+Described = tuple[torch.Tensor, TensorView]
 
 
 def aligned(size: int, skew: int = 0) -> Bytes:
@@ -22,15 +26,40 @@ def aligned(size: int, skew: int = 0) -> Bytes:
 
 
 class Workspace(threading.local):
-    """A buffer that each thread reuses, as fresh pages cost more than decoding. It goes with its model."""
+    """Memory that each thread reuses, as fresh pages cost more than decoding. It goes with its model.
 
-    buffer: mmap.mmap | None = None
+    Tensors over it are kept too: making and describing them takes as long as a small layer's product.
+    """
 
-    def take(self, count: int, dtype: torch.dtype, skew: int) -> torch.Tensor:
-        size = count * dtype.itemsize + ALIGNMENT
-        if self.buffer is None or len(self.buffer) < size:
-            self.buffer = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        return torch.frombuffer(self.buffer, dtype=dtype, count=count, offset=skew % ALIGNMENT)
+    def __init__(self) -> None:
+        self._buffer: mmap.mmap | None = None
+        self._taken: dict[tuple[Any, ...], Described] = {}
+        self._rows: dict[tuple[Any, ...], tuple[Described, Described]] = {}
+
+    def take(self, shape: tuple[int, ...], dtype: torch.dtype, skew: int) -> Described:
+        """Each call gives the same memory."""
+        key = shape, dtype, skew % ALIGNMENT
+        if (taken := self._taken.get(key)) is None:
+            count = math.prod(shape)
+            size = count * dtype.itemsize + ALIGNMENT
+            if self._buffer is None or len(self._buffer) < size:
+                self._buffer, self._taken = mmap.mmap(-1, size, mmap.MAP_PRIVATE), {}
+            with torch.inference_mode(False):
+                tensor = torch.frombuffer(self._buffer, dtype=dtype, count=count, offset=key[2]).view(shape)
+            taken = self._taken[key] = tensor, view_of(tensor, "the weight")
+        return taken
+
+    def one_row(
+        self, shape: tuple[int, ...], dtype: torch.dtype, outputs: int, sums_dtype: torch.dtype
+    ) -> tuple[Described, Described]:
+        """A place for a product's input, and one for its result."""
+        key = shape, dtype, outputs, sums_dtype
+        if (row := self._rows.get(key)) is None:
+            with torch.inference_mode(False):
+                x = torch.empty(shape, dtype=dtype, device="cpu")
+                sums = x.new_empty((*shape[:-1], outputs), dtype=sums_dtype)
+            row = self._rows[key] = (x, view_of(x, "the input")), (sums, view_of(sums, "the result"))
+        return row
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workspace, ()

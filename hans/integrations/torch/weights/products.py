@@ -46,6 +46,12 @@ def linear(x: torch.Tensor, weight: View, bias: torch.Tensor | None) -> torch.Te
         return None
     if bias is not None and not (is_plain(bias, dtype) and bias.shape == (outputs,)):
         return None
+    if not settings.exact and shape.numel() == length:
+        sums_dtype = dtype if bias is None else torch.float32
+        (row, row_view), (sums, sums_view) = settings.workspace.one_row(shape, dtype, outputs, sums_dtype)
+        row.copy_(x)
+        on_torch_threads(dot_compressed_rows, row_view, matrix, sums_view)
+        return sums.clone() if bias is None else (sums + bias).to(dtype)
     has_kernel = _has_matrix_kernel(dtype)
     if settings.exact:
         if not x.is_contiguous() or len(shape) == 1:  # torch has other routes for these
@@ -71,16 +77,18 @@ def _by_tiles(
 ) -> torch.Tensor:
     """Multiplies in `x`'s dtype, and gives the weight's."""
     (outputs, length), dtype, store = weight.shape, weight.dtype, weight.store
+    is_widened = x.dtype is not dtype
 
     def multiply(first: int, end: int, bias: torch.Tensor | None) -> torch.Tensor:
         start = first * length * dtype.itemsize
         skew = store.skew + weight.offset * dtype.itemsize + start
-        tile = store.settings.workspace.take((end - first) * length, dtype, skew)
-        on_torch_threads(matrix._frames.read_into, start, view_of(tile, "the weight"), None)
-        return plain_linear(x, tile.view(-1, length).to(x.dtype), bias)
+        tile, target = store.settings.workspace.take((end - first, length), dtype, skew)
+        on_torch_threads(matrix._frames.read_into, start, target, None)
+        return plain_linear(x, tile.float() if is_widened else tile, bias)
 
     if tiles == 1:
-        return multiply(0, outputs, bias).to(dtype)
+        out = multiply(0, outputs, bias)
+        return out.to(dtype) if is_widened else out
     out = x.new_empty((*x.shape[:-1], outputs), dtype=dtype)
     for first, end in pairwise([outputs * tile // tiles // 16 * 16 for tile in range(tiles)] + [outputs]):
         out[..., first:end] = multiply(first, end, None if bias is None else bias[first:end])

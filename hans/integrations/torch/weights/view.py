@@ -74,7 +74,7 @@ class View(NamedTuple):
         if store.packed is None and store.source is None:
             return self.borrow()
         if briefly:
-            flat = store.settings.workspace.take(span, self.dtype, store.skew + start)
+            flat = store.settings.workspace.take((span,), self.dtype, store.skew + start)[0].detach()
         else:
             flat = torch.frombuffer(aligned(span * self.dtype.itemsize, store.skew + start), dtype=self.dtype)
         store.read_into(start, flat)
