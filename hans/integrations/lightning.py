@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import fsspec
 import torch
@@ -69,7 +69,7 @@ class CompressedCheckpointIO:
             if not is_compressed:
                 return torch.load(file, **options)
             with opening.open(file, "rb", base=self._base, threads=self._threads) as plain:
-                return torch.load(plain, **options)
+                return torch.load(cast(IO[bytes], plain), **options)
 
     def remove_checkpoint(self, path: PathLike) -> None:
         system, name = fsspec.url_to_fs(os.fspath(path))

@@ -1,5 +1,6 @@
 """Runs every example of docs/recipes.md in order, the shell's too, on a tiny model."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -10,12 +11,26 @@ from pathlib import Path
 import pytest
 import torch
 
+from hans.integrations.transformers import from_pretrained
 from tests.integrations.trainers import names, new_model
 
 pytest.importorskip("accelerate")
 ROOT = Path(__file__).parents[2]
 SERVE = "import shutil, sys; shutil.copy(sys.argv[2] + '/model.safetensors', 'served')"
+UNCHANGED = """import shutil, huggingface_hub
+shutil.copy(huggingface_hub.hf_hub_download("me/tiny", "model.safetensors"), "from-cache")"""
 PRELUDE = f'python() {{ {shlex.quote(sys.executable)} "$@"; }}; hans() {{ python -m hans "$@"; }}\n'
+
+
+def cached(repository, weights):
+    """Lays one file out as the hub library does, and returns its blob."""
+    blob, commit = repository / "blobs" / hashlib.sha256(weights).hexdigest(), "a" * 40
+    for folder in ("blobs", "refs", f"snapshots/{commit}"):
+        (repository / folder).mkdir(parents=True)
+    blob.write_bytes(weights)
+    (repository / "refs/main").write_text(commit)
+    (repository / "snapshots" / commit / "model.safetensors").symlink_to(f"../../blobs/{blob.name}")
+    return blob
 
 
 def test_recipes(tmp_path, monkeypatch):
@@ -30,6 +45,8 @@ def test_recipes(tmp_path, monkeypatch):
     tuned.save_pretrained("tuned")
     originals = {name: Path(name, "model.safetensors").read_bytes() for name in ("model", "tuned")}
     Path("serve.py").write_text(SERVE)
+    Path("unchanged_script.py").write_text(UNCHANGED)
+    blob = cached(tmp_path / "cache/models--me--tiny", originals["model"])
 
     made = {}
     for language, code in re.findall(
@@ -41,6 +58,9 @@ def test_recipes(tmp_path, monkeypatch):
             exec(compile(code, "recipes.md", "exec"), made)
 
     assert not Path("model").exists()
+    assert not blob.exists()
+    assert Path("from-cache").read_bytes() == originals["model"]
+    assert torch.equal(made["logits"], from_pretrained("received")(made["prompt"]).logits)
     assert (
         Path("served").read_bytes() == Path("received/model.safetensors").read_bytes() == originals["model"]
     )
