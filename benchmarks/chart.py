@@ -25,7 +25,7 @@ def draw(results: Path, picture: Path) -> None:
             axes.scatter(*point, label=row["codec"] if row["is_peer"] else None, zorder=2, **style)
             if not row["is_peer"]:
                 axes.annotate(row["codec"], point, xytext=(7, -3), textcoords="offset points", weight="bold")
-        axes.set(xlabel=f"{direction}, GB/s", xlim=(0, 1.22 * max(row[f"{direction}_gbps"] for row in rows)))
+        axes.set(xlabel=f"{direction}, GB/s", xlim=(0, 1.32 * max(row[f"{direction}_gbps"] for row in rows)))
         axes.grid(alpha=0.25)
     figure.axes[0].set_ylabel("size, % of the original")
     figure.axes[1].legend(frameon=False, fontsize=9)
