@@ -3,7 +3,7 @@ PYTHON ?= python3
 SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 DEV := .venv/bin
 
-.PHONY: demo test lint test-cross test-avx512 test-sanitized test-install test-emulated fuzz fuzz-short gpu-check bench clean
+.PHONY: demo test lint test-cross test-avx512 test-sanitized test-install test-emulated test-libraries fuzz fuzz-short gpu-check bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.demo
@@ -43,6 +43,11 @@ test-install: .venv/ready
 
 test-emulated: .venv/ready
 	tests/platforms/emulated.sh $(DEV)/python
+
+# Lightning, diffusers, and the Trainer on two ranks and across kills. Too heavy for .ci/run.
+test-libraries: .venv/ready
+	$(DEV)/python -m pip install --quiet --editable '.[dev,libraries]'
+	$(DEV)/python -m pytest -q tests/libraries/check_*.py
 
 # In the caller's own environment, which has torch with CUDA. It needs no network.
 gpu-check:

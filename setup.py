@@ -42,6 +42,9 @@ def operator_extension(source: Path) -> Extension:
 
 if __name__ == "__main__":
     extensions = [extension(source) for source in sorted(Path("hans").rglob("*.pyx"))]
+    extensions.sort(
+        key=lambda module: -len(module.sources)
+    )  # the vector loops take longest, so they start first
     extensions += [operator_extension(source) for source in sorted(Path("ops").glob("*.pyx"))]
     setup(
         ext_modules=cythonize(

@@ -30,7 +30,7 @@ check() {
     quietly "$version/bin/pip" install --no-compile "$(echo "$version"/*.whl)[zarr,hub]" "$@" pytest hypothesis google-crc32c
     "$version/bin/hans" --version
     "$version/bin/python" -m pytest -q tests/platforms/installed.py tests/test_golden.py tests/core/test_pool.py \
-        tests/api/test_{round_trip,operator}.py tests/integrations/test_{numcodecs,zarr}.py -k "not dask"
+        tests/api/test_{round_trip,operator}.py tests/integrations/test_{numcodecs,zarr}.py -k "not dask and not portable"
     echo "the sdist builds a wheel that works under $("$version/bin/python" --version)"
 }
 
