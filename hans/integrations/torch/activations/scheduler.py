@@ -96,9 +96,9 @@ class Scheduler:
                 self._stream._enqueue(prefetch)
 
     def _is_needed_first(self, waiting: _Waiting, nbytes: int) -> bool:
-        """Not so for a storage that is most of what was saved: the block is there for its sake."""
+        """Not so for the step's first storage: the block may be there for its sake alone."""
         later = self._saved_bytes - waiting.start - nbytes
-        return waiting.packer.keeps_whole and nbytes >= MIN_LARGE and later < nbytes <= waiting.start
+        return waiting.packer.keeps_whole and nbytes >= MIN_LARGE and later < nbytes and waiting.start > 0
 
     def _start(self, waiting: _Waiting, nbytes: int) -> None:
         if self._stream is None or not waiting.packer.works_in_background:
