@@ -60,6 +60,8 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.unparsed
 	.venv-bench/bin/python -m benchmarks.limits
 	.venv-bench/bin/python -m benchmarks.training
+	.venv-bench/bin/python -m benchmarks.training_steps
+	.venv-bench/bin/python -m benchmarks.weights
 	.venv-bench/bin/python -m benchmarks.operators
 
 clean:

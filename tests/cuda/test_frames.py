@@ -11,11 +11,12 @@ from hans.cuda import frames
 from hans.cuda.opening import open_gpu
 from tests.codec.samples import bell, biased, chance, samples, scaled, with_outliers
 from tests.cuda.weights import real_weights
-from tests.helpers import BF16, LEVELS, assert_same, noise
+from tests.helpers import BF16, assert_same, noise
 
 # A kernel that fails on an intact segment is covered for by the CPU, with a warning.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
+LEVELS = ["fast", "small"]  # those that have kernels
 FOR_THE_CPU = (">f4", "signed int32", "sparse int64", "positions", "causal mask", "repeated rows", "text")
 SAMPLES = {name: (x, base) for name, x, base in samples(150, 250)}
 
@@ -55,6 +56,11 @@ def test_ragged_lengths(level):
     data = with_outliers(bell(70000)).astype(BF16).tobytes()
     for size in (*range(1, 20), 511, 513, 2051, 4097, 16385, 20001, 49155, 131073):
         assert segments_on_cpu(hans.compress(data[:size], level=level, dtype=BF16), data[:size]) == 0
+
+
+def test_tiers_go_to_the_cpu_without_a_warning():
+    x = bell(200_000).astype(BF16)
+    assert segments_on_cpu(hans.compress(x, level="fastest"), x.tobytes()) == 2
 
 
 def test_batches_mix_kernels_and_the_cpu(pt, monkeypatch):
