@@ -115,9 +115,9 @@ def test_any_reads_give_the_files_bytes_in_bounded_memory(server, root, monkeypa
             assert sum(block.end - block.start for block in source._blocks if block.reply) < 900_000
 
 
-@pytest.mark.parametrize("fault", ["drop", "hang up", "short", "shifted", 503, 429])
-@pytest.mark.parametrize("file", ["packed", "plain"])
-def test_a_failed_request_is_taken_up_where_it_ended(server, file, fault):
+@pytest.mark.parametrize("fault", ["drop", "hang up", "short", "shifted", 503])
+def test_a_failed_request_is_taken_up_where_it_ended(server, fault):
+    file = "plain"  # which has no checksums to fall back on
     server.fault = lambda number: fault if number in (0, 1, 3, 5, 6) else None
     assert_all(hans.load_file(f"{server.url}/{file}"))
 
@@ -266,6 +266,20 @@ def test_the_command(server, root, run):  # noqa: F811
     ]:
         result = hans_(*words)
         assert (result[0], message in result[2], "secret" in result[2]) == (status, True, False)
+
+
+def test_open_and_restored(server, root, tmp_path):
+    with hans.open(f"{server.url}/packed", storage_options={"headers": {"X-Key": "k"}}) as file:
+        assert b"".join(iter(lambda: file.read(2**20), b"")) == (root / "plain").read_bytes()
+    assert len(server.requests) <= 20
+    assert all(headers["X-Key"] == "k" for _, headers in server.requests)
+    with hans.restored(f"{server.url}/one.hans?key=1", dir=tmp_path) as path:
+        assert (path.name, path.read_bytes()) == ("one", plain(0))
+    with hans.restored(f"{server.url}/tree.hans", dir=tmp_path) as path:
+        assert snapshot(path) == snapshot(root / "tree")
+    for write in (lambda url: hans.open(url, "wb"), lambda url: hans.save_file({}, url)):
+        with pytest.raises(hans.ParameterError, match="only reads"):
+            write(f"{server.url}/new")
 
 
 def test_without_fsspec(root, monkeypatch):

@@ -54,7 +54,7 @@ def find_adapter(folder: PathLike, root: Path, options: dict[str, Any]) -> Adapt
     place = Path(folder, keywords["subfolder"] or "") if "subfolder" in keywords else root
     if not (file := find_member(place, _CONFIG)):
         if is_listed(place, _CONFIG) and _find_weights(place, None):
-            warnings.warn(f"{missing_member(place / _CONFIG)}; the adapter is left out", stacklevel=3)
+            warnings.warn(f"{missing_member(place / _CONFIG)}; the adapter is left out", stacklevel=4)
         if place != root:
             raise ParameterError(f"adapter_kwargs= names {place}, which has no {_CONFIG}")
         return None
@@ -62,7 +62,7 @@ def find_adapter(folder: PathLike, root: Path, options: dict[str, Any]) -> Adapt
         if place != root or not find_member(root, "config.json"):
             raise UnsupportedFormatError(f"{place} holds a PEFT adapter, which needs `pip install peft`")
         # Without peft, transformers too loads the model alone.
-        warnings.warn(f"the PEFT adapter in {place} is left out, as peft is not installed", stacklevel=3)
+        warnings.warn(f"the PEFT adapter in {place} is left out, as peft is not installed", stacklevel=4)
         return None
     if not (found := _find_weights(place, options.get("use_safetensors"))):
         raise CorruptDataError(

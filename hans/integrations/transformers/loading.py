@@ -13,11 +13,13 @@ from hans.files.io.sources import PathLike
 from hans.integrations.torch.weights.loading import compressing_on_arrival
 from hans.integrations.torch.weights.model import compress_model
 from hans.integrations.transformers import adapters, lazy, pipelines, refusals, settings, staying_compressed
+from hans.integrations.transformers.places import adapted_model, from_anywhere
 from hans.integrations.transformers.weights import find_weights
 
 _NAMES_SHOWN = 5
 
 
+@from_anywhere
 def from_pretrained(
     folder: PathLike,
     model_class: Any = None,
@@ -29,7 +31,7 @@ def from_pretrained(
     exact: bool = False,
     **options: Any,
 ) -> Any:
-    """Load the model in a folder that `hans compress` wrote.
+    """Load the model in a folder that `hans compress` wrote, at a path or a URL, or the one of a Hub id.
 
     `model_class` is a model class or an Auto class; by default, the architecture that the config names.
     Other keywords, such as `dtype=`, go to transformers. The weights are private memory, not a mapped file.
@@ -48,7 +50,7 @@ def from_pretrained(
     refusals.check_layout(root)
     adapter = adapters.find_adapter(folder, root, options)
     if adapter and not find_member(root, "config.json"):
-        root = Path(folder := adapter.model_source())
+        root = adapted_model(folder := adapter.model_source(), options)
         if not root.is_dir():
             raise ParameterError(
                 f"the adapter in {adapter.files.root} is for {folder}, which is not a folder"
@@ -112,4 +114,4 @@ def _warn_of_new_weights(root: Path, report: dict[str, Any]) -> None:
     if missing := sorted({*report["missing_keys"], *reshaped}):
         names = ", ".join(missing[:_NAMES_SHOWN]) + (", ..." if len(missing) > _NAMES_SHOWN else "")
         message = f"{root} lacks {len(missing)} of the model's weights, which are left untrained: {names}"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)

@@ -1,22 +1,64 @@
 """A model's folder, whether it is named by a path, a URL or a Hub id."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from hans.core.errors import ParameterError
 from hans.files.folders.names import MANIFEST, UNFINISHED, has_weight_suffix
 from hans.files.hub.ids import on_hub
 from hans.files.io.suffixes import SUFFIX
-from hans.files.io.urls import Url, with_options
+from hans.files.io.urls import Url, for_base, shown, with_options
 
 _HUB_OPTIONS = ("cache_dir", "token", "local_files_only", "force_download")
 _SETTINGS = (".json", ".py", ".txt", ".model", ".jinja", ".yaml", ".tiktoken")
 _WEIGHTS = re.compile(r"([^.]*?)(?:-\d+-of-\d+)?(?:\.([^.]+?))?(?:-\d+-of-\d+)?\.(safetensors|bin)")
 _USUAL_STEMS = ("model", "pytorch_model", "diffusion_pytorch_model")
+_Loader = TypeVar("_Loader", bound=Callable[..., Any])
+_held: ContextVar[ExitStack] = ContextVar("held")
+
+
+def from_anywhere(load: _Loader) -> _Loader:
+    """Lets a loader of local folders take a URL or a Hub id, and `storage_options`."""
+
+    @functools.wraps(load)
+    def loader(folder: Any, *arguments: Any, **options: Any) -> Any:
+        with ExitStack() as held:
+            held.callback(_held.reset, _held.set(held))
+            local = held.enter_context(model_folder(folder, options))
+            storage_options = options.pop("storage_options", None)
+            if "base" in options:
+                options["base"] = for_base(options["base"], folder, storage_options)
+            loaded = load(local, *arguments, **options)
+        if local is not folder:
+            _rename(loaded[0] if isinstance(loaded, tuple) else loaded, os.fspath(local), shown(str(folder)))
+        return loaded
+
+    return cast(_Loader, loader)
+
+
+def adapted_model(named: str, options: dict[str, Any]) -> Path:
+    """The folder of the model that an adapter names, until the loader returns.
+
+    A stranger may have written the name, so it is never taken for a URL.
+    """
+    if not on_hub(named):
+        return Path(named)
+    own = {key: value for key, value in options.items() if key != "revision"}  # that is the adapter's
+    return Path(_held.get().enter_context(model_folder(named, own)))
+
+
+def _rename(model: Any, local: str, name: str) -> None:
+    """The local folder may be gone."""
+    if hasattr(model, "register_to_config"):  # diffusers
+        model.register_to_config(_name_or_path=name)
+    elif model.name_or_path == local:
+        model.name_or_path = model.config.name_or_path = name
 
 
 @contextmanager
@@ -60,7 +102,7 @@ def needed(names: Iterable[str], options: dict[str, Any]) -> list[str]:
         folder = PurePosixPath(name).parent
         if name.endswith(_SETTINGS):
             chosen.append(name)
-        elif has_weight_suffix(name) and (folder == root or (is_pipeline and folder.parent == root)):
+        elif has_weight_suffix(name) and (folder.parent == root != folder if is_pipeline else folder == root):
             by_folder.setdefault(folder, []).append(name)
     return chosen + [name for group in by_folder.values() for name in _best(group, options)]
 

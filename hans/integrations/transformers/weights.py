@@ -41,7 +41,8 @@ class WeightFiles:
         weights: dict[str, LazyTensor] = {}
         total = 0
         with ExitStack() as cleanup:
-            opened: Any = cleanup.enter_context(open_base(base, threads))  # once, not for each shard
+            # Once, not for each shard.
+            opened: Any = cleanup.enter_context(open_base(base, threads, delta=self.root))
             for name, path in self.paths.items():
                 file = safe_open(path, "pt", base=opened, threads=threads, max_output_size=max_output_size)
                 cleanup.enter_context(file)
@@ -91,7 +92,7 @@ def _by_usual_names(root: Path, variant: str | None, use_safetensors: bool | Non
     for number, name in enumerate(names):
         if file := find_member(root, name):
             if lost:  # of a model in two formats, people remove one to save room
-                warnings.warn(f"{missing_member(lost[0])}; {name} is loaded instead", stacklevel=4)
+                warnings.warn(f"{missing_member(lost[0])}; {name} is loaded instead", stacklevel=5)
             files = _named(root, name, file)
             _check_rivals(files, name, names[number + 1 :])
             return files
