@@ -17,6 +17,15 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 ROOT = Path(hans.__file__).parent.parent
 
 
+@pytest.fixture(autouse=True)
+def _interrupts_not_ignored():
+    """A background job ignores them, and so would its children, in which a shell could then not trap them."""
+    set_handler = signal.signal
+    before = set_handler(signal.SIGINT, signal.default_int_handler)
+    yield
+    set_handler(signal.SIGINT, before)
+
+
 @pytest.fixture
 def packed(tmp_path):
     hans.compress_file(io.BytesIO(b"the original\n"), path := tmp_path / "a $(b) 'c.txt.hans")
