@@ -1,7 +1,7 @@
 """open: a binary file object, as gzip.open gives."""
 
-import io
 from contextlib import ExitStack
+from typing import BinaryIO, cast
 
 from hans.codec import check_level
 from hans.core.errors import ParameterError, missing
@@ -24,7 +24,7 @@ def open(
     base: PathOrFile | None = None,
     threads: int | None = None,
     storage_options: StorageOptions = None,
-) -> io.BufferedIOBase:
+) -> BinaryIO:
     """A compressed file, to read ("rb") or write ("wb", or "xb" if it must be new) as if it were plain.
 
     Both kinds can seek. What is written appears on `close`, or when its `with` block ends without an error.
@@ -37,7 +37,7 @@ def open(
     base = for_base(base, path, storage_options)
     if mode in ("w", "wb", "x", "xb"):
         refuse_url(path)
-        return OriginalWriter(path, mode[0] == "w", level, base, threads)
+        return cast(BinaryIO, OriginalWriter(path, mode[0] == "w", level, base, threads))
     if mode not in ("r", "rb"):
         raise ParameterError(f'mode must be "rb", "wb" or "xb", not {mode!r}; for text, use io.TextIOWrapper')
     with ExitStack() as cleanup:
@@ -49,4 +49,4 @@ def open(
         container = Container(file, cleanup.enter_context(open_base(base, threads, delta=file)), threads)
         if container.needs_base and base is None:
             raise missing_base(file.name, container.base_hint)
-        return OriginalReader(container, threads, cleanup.pop_all())
+        return cast(BinaryIO, OriginalReader(container, threads, cleanup.pop_all()))

@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from hans.core.errors import missing
 from hans.core.pending_file import is_path
+from hans.files.container import records
 from hans.files.container.base import open_base
 from hans.files.container.batches import Options
 from hans.files.container.in_place import Container
+from hans.files.container.scattering import scatter
 from hans.files.container.unpacking import unpack
 from hans.files.folders.names import restored_name
 from hans.files.io.locations import located
@@ -70,21 +72,27 @@ def original_size(container: Any) -> int:
 def restore_file(room: Room, container: Any, path: Path, settings: Settings) -> None:
     """To a path within the room."""
     with open_source(container) as source:
-        allowed = 0 if source.size is None else Container(source, None, 1).size
-        room.check_fits(source.name, allowed)
+        listed = None if source.size is None else Container(source, None, 1)
+        room.check_fits(source.name, size := listed.size if listed else 0)
         with room.create(path) as file:
-
-            def write(data: memoryview) -> None:
-                nonlocal allowed
-                if file.tell() + len(data) > allowed:
-                    room.check_fits(source.name, step := max(len(data), _PIPE_STEP), files=0)
-                    allowed = file.tell() + step
-                file.write(data)
-                file.flush()
-
-            written = FileSource(file, str(path), owned=False)
-            unpack(source, write, settings.base, settings.options, written=written)
+            # A delta, a repeat and a download are served better in order.
+            if listed and isinstance(source, FileSource) and not records.read_flags(source):
+                scatter(listed, file.fileno(), settings.options)
+            else:
+                _unpack_within(room, size, source, file, settings)
         _take_status(path, source)
+
+
+def _unpack_within(room: Room, allowed: int, source: Source, file: IO[bytes], settings: Settings) -> None:
+    def write(data: memoryview) -> None:
+        nonlocal allowed
+        if file.tell() + len(data) > allowed:
+            room.check_fits(source.name, step := max(len(data), _PIPE_STEP), files=0)
+            allowed = file.tell() + step
+        file.write(data)
+        file.flush()
+
+    unpack(source, write, settings.base, settings.options, written=FileSource(file, source.name, owned=False))
 
 
 def _restore_folder(room: Room, folder: Path, root: Path, settings: Settings) -> None:

@@ -67,6 +67,26 @@ def test_a_folder_is_whole(folder, scratch, on_disk):
         (path / "sub").chmod(0o500)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_many_records_and_none(threads, tmp_path):
+    sizes = [70] * 50 + [70_000] * 20 + [700_000]
+    tensors = {f"t{n}": np.arange(size, dtype=np.float32) + n for n, size in enumerate(sizes)}
+    for original in (safetensors.numpy.save(tensors), b""):
+        hans.compress_file(io.BytesIO(original), tmp_path / "m", level="fastest", overwrite=True)
+        with hans.restored(tmp_path / "m", threads=threads) as path:
+            is_same = path.read_bytes() == original
+            assert is_same
+
+
+def test_damage_anywhere_is_noticed(tmp_path):
+    sound = hans.save({"a": WEIGHTS[0], "b": WEIGHTS[1]})
+    flipped = [sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in range(0, len(sound), 41)]
+    for data in (*flipped, sound[:-1], sound + b"x", sound + sound):
+        (tmp_path / "m").write_bytes(data)
+        with pytest.raises(hans.CorruptDataError), hans.restored(tmp_path / "m"):
+            pass
+
+
 def test_an_onnx_folder_has_real_files(folder):
     (plain := folder.with_suffix("")).joinpath("model.onnx").write_bytes(b"graph")
     hans.compress_file(plain, folder, overwrite=True)
