@@ -100,3 +100,9 @@ NAMES = ["config.json", SHARD, *HALVES, "consolidated.safetensors", "pytorch_mod
 )
 def test_only_the_weights_that_will_be_read_are_fetched(names, options, weights):
     assert [name for name in places.needed(names, options) if not name.endswith(".json")] == weights
+
+
+def test_a_name_that_is_nowhere_is_a_parameter_error(mock, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(hans.ParameterError, match="models/tiny"):
+        from_pretrained("models/tiny")

@@ -23,6 +23,10 @@ _Loader = TypeVar("_Loader", bound=Callable[..., Any])
 _held: ContextVar[ExitStack] = ContextVar("held")
 
 
+class _NoModelError(ParameterError, FileNotFoundError):
+    """A name that is on no Hub may be a mistyped folder, which is a ParameterError."""
+
+
 def from_anywhere(load: _Loader) -> _Loader:
     """Lets a loader of local folders take a URL or a Hub id, and `storage_options`."""
 
@@ -73,7 +77,7 @@ def model_folder(source: Any, options: dict[str, Any]) -> Iterator[Any]:
                 raise ParameterError(f"{source} is a file, and not a model's folder")
             yield folder
     elif named := on_hub(source):
-        from hans.files.hub.fetching import Request, fetch
+        from hans.files.hub.fetching import NotFetchedError, Request, fetch
 
         request = Request(
             named[0],
@@ -83,7 +87,11 @@ def model_folder(source: Any, options: dict[str, Any]) -> Iterator[Any]:
             is_silent_offline=True,
             options={name: options[name] for name in _HUB_OPTIONS if options.get(name) is not None},
         )
-        with fetch(request) as snapshot:
+        with ExitStack() as held:
+            try:
+                snapshot = held.enter_context(fetch(request))
+            except NotFetchedError as error:
+                raise _NoModelError(str(error)) from error
             yield snapshot.folder
     else:
         yield source
