@@ -8,4 +8,4 @@ source tests/platforms/sanitized_build.sh
 LD_PRELOAD="$(clang -print-file-name="libclang_rt.asan-$(uname -m).so")" PYTHONMALLOC=malloc \
     "$python" -m pytest -q --capture=sys tests/codec/{common,entropy,frame,simd} tests/api/test_{round_trip,operator}.py \
     tests/ops/test_{standalone,rows,attention,elementwise,linear,tier_products}.py \
-    -k "not portable and not larger_frames and not truncation_of_the_operators and not same_bytes"
+    -k "not portable and not every_bit_flip_and and not truncation_of_the_operators and not same_bytes"

@@ -3,7 +3,7 @@
  */
 #include "kernels.h"
 
-#if defined(__x86_64__) || defined(HANS_AVX512_STAND_IN)
+#if (defined(__x86_64__) && !defined(HANS_WITHOUT_AVX512)) || defined(HANS_AVX512_STAND_IN)
 #ifdef HANS_AVX512_STAND_IN
 #include HANS_AVX512_STAND_IN
 #else

@@ -8,7 +8,11 @@
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define KERNEL static TARGET
+#ifdef HANS_ROLLED /* for the sanitized build, which unrolled loops take minutes to compile */
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 /* For a loop around unrolled ones, which GCC may otherwise unroll too, past the instruction cache. */
 #define ROLLED _Pragma("GCC unroll 1")
 /* Makes the compiler read indexes back from memory, which is cheaper than extracting lanes. */

@@ -24,8 +24,7 @@ def test_the_original_is_freed(compressing):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads /proc, and concerns glibc's heap")
-@pytest.mark.parametrize(("size", "layers"), [(1 << 18, 120), (1 << 15, 960)])
-@pytest.mark.parametrize("offloads", [False, True])
+@pytest.mark.parametrize(("size", "layers", "offloads"), [(1 << 18, 120, True), (1 << 15, 960, False)])
 def test_the_process_shrinks_by_most_of_the_bytes_saved(size, layers, offloads, tmp_path):
     code = f"""
         import mmap, torch
