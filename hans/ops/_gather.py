@@ -4,13 +4,19 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.errors import ParameterError
+from hans.core.pool import run_tasks, thread_count
+from hans.core.view import TensorView
 from hans.ops import _copies
-from hans.ops._arguments import PYTHON_NUMBERS, naturals_view, resolve_axis
+from hans.ops._arguments import PYTHON_NUMBERS, naturals_view, part, resolve_axis
 from hans.ops._mode import Fields, Invocation, Mode
 from hans.ops._params import GatherParam
+from hans.ops._window import Window
+
+_ROWS_PER_BAND = 8  # at least, to be worth a thread
 
 
 def gather(reference: Any, indices: Any, *, out: Any = None, threads: int | None = None) -> Any:
@@ -55,5 +61,31 @@ def _gather(call: Invocation, name: str, axis: int, batch_dims: int) -> None:
         rows = np.arange(batch * outer).reshape(batch, outer, 1) * length + indices.array().reshape(
             batch, 1, -1
         )
-        starts = rows.ravel() * (out.nbytes // rows.size)
-        source._frames.read_batch(starts.tolist(), out, None, call.threads)
+        _gather_compressed(source, rows.ravel(), out, call.threads)
+
+
+def _gather_compressed(
+    source: CompressedTensor, rows: NDArray[np.int64], out: TensorView, threads: int | None
+) -> None:
+    """Decodes each distinct row once, in the order in which they are stored.
+
+    FrameSet.read_batch takes a range for each index, which is slower where rows are short or repeated.
+    """
+    size = out.nbytes // rows.size
+    wanted, positions = np.unique(rows, return_inverse=True)
+    decoded = np.empty((wanted.size, size), np.uint8)
+    bands = thread_count(threads, wanted.size // _ROWS_PER_BAND)
+
+    def decode_band(band: int, worker: int) -> None:
+        window = Window(source._frames, size, 1)
+        done, end = wanted.size * band // bands, wanted.size * (band + 1) // bands
+        while done < end:
+            first = int(wanted[done])
+            data = window.read(first * size, (first + 1) * size)
+            held = data[: data.size // size * size].reshape(-1, size)
+            stop = min(end, int(wanted.searchsorted(first + len(held))))
+            decoded[done:stop] = held[wanted[done:stop] - first]
+            done = stop
+
+    run_tasks(decode_band, bands, bands)
+    _copies.gather(part(decoded), part(positions.astype(np.int64)), out, 1, 1, wanted.size, threads)
