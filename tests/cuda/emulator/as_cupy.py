@@ -37,7 +37,8 @@ class ndarray:
 
     def get(self):
         Stream.current().synchronize()
-        return self._array.copy()
+        with memory.as_the_device():
+            return self._array.copy()
 
     def __dlpack_device__(self):
         return CUDA, 0

@@ -8,6 +8,7 @@ from tests.cuda.emulator import memory
 from tests.cuda.emulator.memory import DEVICE, PINNED, allocate, driver
 
 plain_empty, plain_copy = torch.empty, torch.Tensor.copy_
+plain_numpy, plain_repr = torch.Tensor.numpy, torch.Tensor.__repr__
 
 
 class Stream(memory.Stream):
@@ -28,6 +29,8 @@ def empty(*shape, dtype=None, device=None, pin_memory=False, **options):
 
 
 def cuda(tensor):
+    if tensor.is_cuda:
+        return tensor
     source, target = tensor.detach().contiguous(), empty(tensor.shape, dtype=tensor.dtype, device="cuda")
     # Held by its memory alone: compress_activations waits until no tensor points to a storage.
     Stream.current().copy(
@@ -37,8 +40,12 @@ def cuda(tensor):
 
 
 def copy(to, source):
-    if not (to.is_cuda and source.is_cuda):
+    if not (to.is_cuda or source.is_cuda):
         return plain_copy(to, source)
+    if not (to.is_cuda and source.is_cuda):  # torch waits for a copy that crosses the link
+        Stream.current().synchronize()
+        with memory.as_the_device():
+            return plain_copy(to, source)
     assert (to.is_contiguous(), source.is_contiguous(), to.nbytes) == (True, True, source.nbytes)
     if to.nbytes:
         Stream.current().copy(to.data_ptr(), source.data_ptr(), source.nbytes, source.detach(), to)
@@ -47,12 +54,27 @@ def copy(to, source):
 
 def cpu(tensor):
     Stream.current().synchronize()
-    return tensor.clone() if tensor.is_cuda else tensor
+    with memory.as_the_device():
+        return tensor.clone() if tensor.is_cuda else tensor
+
+
+def numpy(tensor, **options):
+    if tensor.is_cuda:
+        raise TypeError("a tensor on cuda:0 has no NumPy view")
+    return plain_numpy(tensor, **options)
+
+
+def describe(tensor, **options):
+    """pytest prints the arguments of a call that fails."""
+    if tensor.is_cuda:
+        return f"<{tensor.dtype} {tuple(tensor.shape)} on cuda:0>"
+    return plain_repr(tensor, **options)
 
 
 def install():
     torch.empty = empty
     torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.copy_ = cuda, cpu, copy
+    torch.Tensor.numpy, torch.Tensor.__repr__ = numpy, describe
     torch.Tensor.is_cuda = property(lambda tensor: kind_of(tensor) == DEVICE)
     torch.Tensor.is_cpu = property(lambda tensor: not tensor.is_cuda)
     torch.Tensor.device = property(lambda tensor: torch.device("cuda:0" if tensor.is_cuda else "cpu"))

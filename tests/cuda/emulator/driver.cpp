@@ -1,7 +1,7 @@
 // A stand-in for libcuda, which NVIDIA's own bindings load. It runs the kernels' source on the CPU.
 //
 // A stream does nothing until it is synchronized, so work on the wrong stream, a missing wait, and memory that
-// is let go too early all show. Fresh memory holds junk.
+// is let go too early all show. Fresh memory holds junk, and the host cannot touch the device's.
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "builtins.h"
+#include "device_memory.h"
 #include "kernels.cu"
 
 namespace {
@@ -59,16 +60,29 @@ extern "C" {
 
 void *emulator_allocate(u64 size, int kind) {
     Lock lock(mutex);
+    constexpr int JUNK = 0xA5;
     void *data = nullptr;
-    if (posix_memalign(&data, 256, size)) return nullptr;
-    allocations[u64(data)] = {size, Kind(kind)};
-    return memset(data, 0xA5, size);
+    if (kind == DEVICE) data = device_memory::allocate(size, JUNK);
+    else if (!posix_memalign(&data, 256, size)) memset(data, JUNK, size);
+    if (data) allocations[u64(data)] = {size, Kind(kind)};
+    return data;
 }
 
 void emulator_free(void *data) {
     Lock lock(mutex);
     allocations.erase(u64(data));
-    free(data);
+    device_memory::holds(data) ? device_memory::release(data) : free(data);
+}
+
+// Between these, the caller acts as the device.
+void emulator_enter_device() {
+    Lock lock(mutex);
+    device_memory::enter();
+}
+
+void emulator_leave_device() {
+    Lock lock(mutex);
+    device_memory::leave();
 }
 
 int emulator_kind(u64 address) {
@@ -83,7 +97,10 @@ void emulator_copy(void *to, const void *from, u64 size, u64 stream) {
 
 void emulator_synchronize(u64 stream) {
     Lock lock(mutex);
+    if (streams[stream].empty()) return;
+    device_memory::enter();
     for (const Work &work : std::exchange(streams[stream], {})) work();
+    device_memory::leave();
 }
 
 u64 emulator_bytes_copied() { return bytes_copied; }

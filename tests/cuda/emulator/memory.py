@@ -21,9 +21,21 @@ for function in (driver.emulator_free, driver.emulator_kind, driver.emulator_syn
 def allocate(size, kind):
     """At least one byte, so that every array has an address of its kind."""
     address = driver.emulator_allocate(max(size, 1), kind)
+    if not address:
+        raise MemoryError(f"the emulated GPU has no room for {size} bytes")
     buffer = (ctypes.c_uint8 * max(size, 1)).from_address(address)
     weakref.finalize(buffer, driver.emulator_free, address).atexit = False
     return np.frombuffer(buffer, np.uint8)
+
+
+@contextlib.contextmanager
+def as_the_device():
+    """Opens device memory, for what a framework would do in a kernel or a copy of its own."""
+    driver.emulator_enter_device()
+    try:
+        yield
+    finally:
+        driver.emulator_leave_device()
 
 
 class Stream(contextlib.AbstractContextManager):
