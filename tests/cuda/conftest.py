@@ -1,5 +1,6 @@
 """These tests run on a GPU, or under tests/platforms/emulated.sh. Elsewhere they are skipped."""
 
+import contextlib
 import os
 import sys
 
@@ -46,3 +47,12 @@ def emulator():
     from tests.cuda.emulator.memory import driver
 
     return driver
+
+
+@pytest.fixture
+def torch_operators():
+    """For a test that computes with CUDA tensors."""
+    if IS_EMULATED:
+        from tests.cuda.emulator.torch_operators import Operators
+    with Operators() if IS_EMULATED else contextlib.nullcontext():
+        yield

@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 import pytest
+import torch
 
 import hans
 from tests.codec.samples import bell
@@ -68,3 +69,23 @@ def test_the_device_cannot_leave_an_allocation(emulator, offset, is_freed):
         emulator.emulator_synchronize(1)
 
     assert "ERROR: AddressSanitizer" in last_words(copy_a_byte)
+
+
+def test_torchs_operators_keep_their_results_on_the_gpu(torch_operators):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(8, 8), torch.randn(3, 8)
+    expected = layer(x).relu()
+    (gradient,) = torch.autograd.grad(expected.sum(), layer.weight)
+    found = layer.to("cuda")(x.to("cuda")).relu()
+    found.sum().backward()
+    made = (
+        torch.zeros(3, device="cuda"),
+        torch.tensor([1], device=0),
+        found.T.contiguous(),
+        found.cpu().cuda(),
+    )
+    assert all(tensor.is_cuda for tensor in (found, layer.weight, layer.weight.grad, *made))
+    torch.testing.assert_close(found.cpu(), expected)
+    torch.testing.assert_close(layer.weight.grad.to("cpu"), gradient)
+    with pytest.raises(RuntimeError, match="cuda:0"):
+        layer(x)

@@ -55,7 +55,7 @@ def copy(to, source):
 def cpu(tensor):
     Stream.current().synchronize()
     with memory.as_the_device():
-        return tensor.clone() if tensor.is_cuda else tensor
+        return plain_copy(plain_empty(tensor.shape, dtype=tensor.dtype), tensor) if tensor.is_cuda else tensor
 
 
 def numpy(tensor, **options):
