@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hans.api.host_copies import HostCopies
 from hans.codec.hans_encode import (
     DECODE_ORDER,
     MAX_HEADER,
@@ -29,7 +30,7 @@ from hans.codec.hans_encode import (
     view_buffers,
     whole_elements,
 )
-from hans.core.devices import common_device, device_of, framework_of, is_torch, result_device
+from hans.core.devices import common_device, device_of, framework_of, is_rocm, is_torch, result_device
 from hans.core.dtypes import INT32
 from hans.core.errors import MISSING_PARAMETER, ParameterError
 from hans.core.pending_file import is_path
@@ -72,6 +73,8 @@ def encode(
         raise ParameterError("statistic=False needs a pdf to read: pass pdf=", MISSING_PARAMETER)
     if device_of(x) == "cpu":
         pdf, *outputs = _encode_on_cpu(x, pdf, pdf_copy, statistic, reshuff, targets, threads)
+    elif is_rocm(framework_of(x)):
+        pdf, *outputs = _encode_on_copies(x, pdf, pdf_copy, statistic, reshuff, targets, threads)
     else:
         thread_count(threads, 1)  # unused here, but checked as on the CPU
         device = common_device({"x": x, "pdf": pdf, "the pdf in out": pdf_copy, **name_buffers(*targets)})
@@ -81,6 +84,24 @@ def encode(
             )
     mantissa, fixed, var = outputs
     return pdf if pdf_out is None else pdf_out, mantissa, fixed, var
+
+
+def _encode_on_copies(
+    x: Any, pdf: Any, pdf_copy: Any, statistic: bool, reshuff: Any, targets: list[Any], threads: int | None
+) -> list[Any]:
+    buffers, inputs = dict(zip(("mantissa", "fixed", "var"), targets, strict=True)), {"x": x}
+    outputs = {"the pdf in out": pdf_copy, **buffers}
+    (outputs if statistic else inputs)["pdf"] = pdf
+    host = HostCopies(common_device(inputs | outputs), inputs, outputs)
+    on_host = [host[name] for name in buffers]
+    made = _encode_on_cpu(
+        host["x"], host["pdf"], host["the pdf in out"], statistic, reshuff, on_host, threads
+    )
+    host.write_back()
+    return [
+        host.to_device(result) if given is None else result if is_path(given) else given
+        for given, result in zip((pdf, *targets), made, strict=True)
+    ]
 
 
 def _encode_on_cpu(
@@ -154,7 +175,15 @@ def decode(
         thread_count(threads, 1)
         owners = [tensor for tensor in (out, *given.values()) if device_of(tensor) != "cpu"]
         allocates = out is None and place != "cpu"
-        with open_gpu(worker, framework if allocates else framework_of(owners[0])) as gpu:
+        arrays = framework if allocates else framework_of(owners[0])
+        if is_rocm(arrays):
+            host = HostCopies(worker, {**given, "pdf": pdf}, {"out": out})
+            options: dict[str, Any] = {"threads": threads, "max_output_size": max_output_size}
+            arguments = (*(host[name] for name in given), host["pdf"], reshuff)
+            result = decode(*arguments, out=host["out"], framework=framework, **options)
+            host.write_back()
+            return host.to_device(result) if allocates else result if out is None else out
+        with open_gpu(worker, arrays) as gpu:
             allocate = gpu.empty if allocates else partial(empty, framework=framework)
             buffers = {name: gpu.view(buffer, name) for name, buffer in given.items()}
             with naming_swaps(buffers, gpu.read):
@@ -177,6 +206,8 @@ def bytes_used(fixed: Any) -> tuple[int, int]:
     """How many leading bytes of `fixed` and of `var` decoding needs, rounded up to whole elements."""
     if (device := device_of(fixed)) == "cpu":
         header = Header(view_of(map_if_path(fixed), "fixed").read(0, MAX_HEADER))
+    elif is_rocm(framework_of(fixed)):
+        return bytes_used(fixed.detach().cpu())
     else:
         with open_gpu(device, framework_of(fixed)) as gpu:
             header = Header(gpu.read(gpu.view(fixed, "fixed"), 0, MAX_HEADER))

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from hans.api.host_copies import HostCopies
 from hans.codec import Frame, FrameSet, encode_frame
-from hans.core.devices import common_device, framework_of, result_device
+from hans.core.devices import common_device, framework_of, is_rocm, result_device
 from hans.core.dtypes import UINT8, from_label
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
@@ -80,9 +81,14 @@ def _decompress_on_gpu(
     from hans.cuda.opening import open_gpu
 
     (frame,), (source,) = frames.frames, frames.stored
-    with open_gpu(
-        common_device({"base": base}, device), framework if out is None else framework_of(out)
-    ) as gpu:
+    device, framework = common_device({"base": base}, device), framework if out is None else framework_of(out)
+    if is_rocm(framework):
+        host = HostCopies(device, {"base": base}, {"out": out})
+        result = empty(frame.shape, frame.dtype, framework) if out is None else host["out"]
+        decompress(source, out=result, base=host["base"], threads=threads)
+        host.write_back()
+        return host.to_device(result) if out is None else out
+    with open_gpu(device, framework) as gpu:
         out = gpu.empty(frame.shape, frame.dtype) if out is None else out
         base_view = None if base is None else gpu.view(base, "base")
         target = _check_out(gpu.writable_view(out, "out"), frame, source, base_view)

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from hans.core.errors import ParameterError
+from hans.core.torch_tensors import import_torch
 
 DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
@@ -57,3 +58,8 @@ def result_device(device: Any, out: Any) -> str | None:
     if asked not in (None, actual, actual.partition(":")[0]):
         raise ParameterError(f"out is on {actual}, and device is {asked}")
     return actual
+
+
+def is_rocm(framework: str) -> bool:
+    """ROCm's torch calls its GPUs "cuda" too, but hans has no kernels for them."""
+    return framework == "pt" and import_torch().version.hip is not None

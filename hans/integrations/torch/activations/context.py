@@ -11,12 +11,14 @@ import torch
 from torch.autograd.graph import saved_tensors_hooks
 
 from hans.codec import check_level
+from hans.core.devices import is_rocm
 from hans.core.errors import ParameterError
 from hans.core.pool import thread_count
 from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPacker
 from hans.integrations.torch.activations.gpu_packer import BUFFERS, GpuPacker
 from hans.integrations.torch.activations.hooks import Hooks
 from hans.integrations.torch.activations.private_torch import missing_essentials
+from hans.integrations.torch.activations.rocm_packer import RocmPacker
 from hans.integrations.torch.activations.stats import ActivationStats
 
 
@@ -70,7 +72,9 @@ def _enter(offload: object, offload_all: bool, threads: int | None, level: str) 
         MemoryPacker(level, threads)
         if folder is None
         else FilePacker(folder, not offload_all, level, threads),
-        partial(GpuPacker, offloaded=offloaded, folder=folder),
+        partial(RocmPacker, folder=folder, level=level, threads=threads)
+        if is_rocm("pt")
+        else partial(GpuPacker, offloaded=offloaded, folder=folder),
     )
     installed: AbstractContextManager[None] = saved_tensors_hooks(hooks.pack, hooks.unpack)
     if missing := missing_essentials():

@@ -11,6 +11,7 @@ from hans.core.stream import Stream
 from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPacker
 from hans.integrations.torch.activations.gpu_packer import GpuPacker
 from hans.integrations.torch.activations.isolation import is_recording, plain_torch
+from hans.integrations.torch.activations.packer import Packer
 from hans.integrations.torch.activations.parameters import ParameterStorages, has_plain_storage
 from hans.integrations.torch.activations.saved_storage import SavedStorage
 from hans.integrations.torch.activations.saved_tensor import KeptTensor, StorageView
@@ -25,7 +26,7 @@ MIN_PRUNED = 1024  # storages
 
 class Hooks:
     def __init__(
-        self, cpu_packer: MemoryPacker | FilePacker, gpu_packer: Callable[[torch.Tensor], GpuPacker]
+        self, cpu_packer: MemoryPacker | FilePacker, gpu_packer: Callable[[torch.Tensor], Packer]
     ) -> None:
         self.stats = ActivationStats()
         self._cpu_packer, self._gpu_packer = cpu_packer, gpu_packer
