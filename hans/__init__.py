@@ -27,6 +27,7 @@ __all__ = [
     "UnsupportedFormatError",
     "__version__",
     "aclnn",
+    "apply_patch",
     "bytes_used",
     "compress",
     "compress_file",
@@ -38,6 +39,7 @@ __all__ = [
     "encode_bound",
     "load",
     "load_file",
+    "make_patch",
     "ops",
     "restored",
     "safe_open",
@@ -52,6 +54,7 @@ SafetensorError = HansError  # for programs that changed only their import
 if TYPE_CHECKING:
     from hans import aclnn, ops
     from hans.api.encode_decode import bytes_used, decode, encode
+    from hans.api.patches import apply_patch, make_patch
     from hans.api.round_trip import compress, decompress
     from hans.codec.compressed_tensor import CompressedTensor
     from hans.codec.hans_encode import encode_bound
@@ -68,6 +71,7 @@ else:
         "codec.compressed_tensor": ["CompressedTensor"],
         "api.encode_decode": ["bytes_used", "decode", "encode"],
         "codec.hans_encode": ["encode_bound"],
+        "api.patches": ["apply_patch", "make_patch"],
         "api.round_trip": ["compress", "decompress"],
         "core.stream": ["Stream"],
         "files.opening": ["open"],

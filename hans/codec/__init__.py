@@ -9,4 +9,12 @@ from hans.codec.common._tuning import LEVELS, check_level
 from hans.codec.frame._frame import Frame
 from hans.codec.frame._frame_set import FrameSet
 from hans.codec.frame._frame_writer import FrameWriter, encode_frame, frame_bound
-from hans.codec.frame._header import CONTAINER_MAGIC, FRAME_MAGIC, KINDS, OPERATOR_MAGIC, raise_for_segment
+from hans.codec.frame._header import (
+    CONTAINER_MAGIC,
+    FRAME_MAGIC,
+    KINDS,
+    OPERATOR_MAGIC,
+    PATCH_MAGIC,
+    raise_for_segment,
+)
+from hans.codec.frame._patcher import Patcher

@@ -115,5 +115,7 @@ cdef extern from "kernels.h" nogil:
         ) noexcept nogil
         size_t (*compact)(const uint8_t*, size_t, int, uint64_t, uint8_t*, uint8_t**) noexcept nogil
         size_t (*expand)(const uint8_t**, const uint8_t*, size_t, int, uint64_t, uint8_t*) noexcept nogil
+        size_t (*list_changed)(const uint8_t*, const uint8_t*, size_t, int, uint32_t**) noexcept nogil
+        size_t (*list_small)(const uint8_t*, size_t, int, uint8_t, uint32_t**) noexcept nogil
 
 cdef const Kernels* vector  # NULL on the portable path

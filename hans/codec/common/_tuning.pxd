@@ -3,6 +3,7 @@ cdef struct Tuning:
     bint tries_all
     size_t min_columns, min_matrix, min_shared
     size_t settled_share, rarely_changed, often_changed_quarters, min_scaled, min_scaled_side
+    size_t few_changed, tried_changed, small_share, min_class, class_octaves, nearly_settled_share
     size_t delta_sample, delta_loss
     int delta_floors
     size_t fill_sample, float_fill_share, integer_fill_share

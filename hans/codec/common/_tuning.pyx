@@ -21,6 +21,12 @@ cdef Tuning make_tuning(str level):
     t.settled_share = 1024  # a delta this small leaves other recipes nothing to gain
     t.rarely_changed = 8  # below this share of changed floats, a bitmap beats a symbol for each
     t.often_changed_quarters = 3  # above this, a bitmap is nearly all ones, and bins always win
+    t.nearly_settled_share = 32 if small else 8  # the same for floats, unless many are zero
+    t.tried_changed = 3 if small else 1  # quarters of the words; up to here a list of changes is worth its time
+    t.few_changed = 8 if small else 4  # below this share of scattered changes, their list beats the other deltas
+    t.small_share = 12  # of the words, for the second class; each costs time to list, and more gain little
+    t.min_class = 12  # changes; a class costs three bytes, and saves each of them a bit or two
+    t.class_octaves = 2  # a class wastes a third of a bit for each change, on the smaller words among its ranks
     t.delta_sample = 2048 if small else 1024  # values; neighbouring floors differ by a percent, which these show
     t.delta_floors = 5 if small else 4  # tried below the median change; the best is seldom the lowest
     t.delta_loss = 0 if small else 12 if fastest else 29  # of a delta, for tiers, which make it twice as fast

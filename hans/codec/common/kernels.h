@@ -147,6 +147,9 @@ typedef struct {
                       uint8_t **kept);
     size_t (*expand)(const uint8_t **kept, const uint8_t *bitmap, size_t n, int width, uint64_t fill,
                      uint8_t *words);
+    /* For widths up to 4. A word is small if the eight bits below its sign are less than `limit`, which is positive. */
+    size_t (*list_changed)(const uint8_t *words, const uint8_t *base, size_t n, int width, uint32_t **positions);
+    size_t (*list_small)(const uint8_t *words, size_t n, int width, uint8_t limit, uint32_t **positions);
 } Kernels;
 
 int hans_install_neon(Kernels *kernels);

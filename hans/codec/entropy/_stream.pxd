@@ -11,4 +11,5 @@ cdef enum Mode:
 # A mode that came after the first release may be used only in a frame that has its flag.
 cdef enum:
     HAS_TIERS = 4
-    MODE_FLAGS = HAS_TIERS
+    HAS_CHANGES = 8
+    MODE_FLAGS = HAS_TIERS | HAS_CHANGES

@@ -2,6 +2,7 @@ from hans.core.dtypes import DType
 
 FRAME_MAGIC: bytes
 OPERATOR_MAGIC: bytes
+PATCH_MAGIC: bytes
 CONTAINER_MAGIC: bytes
 KINDS: dict[bytes, str]
 

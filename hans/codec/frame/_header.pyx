@@ -24,10 +24,12 @@ cdef enum:
 FRAME_MAGIC = b"\x89HNT"
 OPERATOR_MAGIC = b"\x89HNO"
 CONTAINER_MAGIC = b"\x89HNS"
+PATCH_MAGIC = b"\x89HNP"
 KINDS = {
     FRAME_MAGIC: "a frame, which hans.decompress reads",
     OPERATOR_MAGIC: "the output of hans.encode, which hans.decode reads",
     CONTAINER_MAGIC: "a compressed file, which hans.decompress_file and hans.load_file read",
+    PATCH_MAGIC: "a patch, which hans.apply_patch reads",
 }
 cdef dict UNKNOWNS = {
     UNKNOWN_MODEL: "model", UNKNOWN_OPTIONS: "options", UNKNOWN_STREAM: "stream mode", UNKNOWN_GRID: "grid flags"

@@ -8,13 +8,15 @@ from hans.codec.common._buffers cimport ceil_div, refuse, take, take_word
 from hans.codec.common._checksum cimport crc32c
 from hans.codec.common._fields cimport swap_bytes
 from hans.codec.common._status cimport MALFORMED, OK, UNKNOWN_MODEL, UNKNOWN_OPTIONS, WRONG_CHECKSUM
+from hans.codec.entropy._stream cimport HAS_CHANGES
 from hans.codec.entropy._stream_decoder cimport read_stream
 from hans.codec.entropy._zstd cimport read_zstd
+from hans.codec.segment._changes cimport read_changes
 from hans.codec.segment._delta cimport read_delta
 from hans.codec.segment._filters cimport FROM_BASE, NO_FILTER, Filter, undo_filter
 from hans.codec.segment._planes cimport Target, read_planes
 from hans.codec.segment._scaled cimport read_scaled
-from hans.codec.segment._segment cimport DELTA, MAX_FILLS, PLANES, SCALED, STORED, WHOLE_ZSTD
+from hans.codec.segment._segment cimport CHANGES, DELTA, MAX_FILLS, PLANES, SCALED, STORED, WHOLE_ZSTD
 from hans.codec.segment._sparse cimport count_kept, expand
 
 
@@ -76,6 +78,20 @@ cdef bint read_modelled(
     return True
 
 
+cdef bint read_changed(
+    Reader* reader, Arena* arena, int model_byte, const uint8_t* base, uint8_t* data, size_t size
+) noexcept nogil:
+    """This model alone allows `data` to be the base."""
+    cdef int width = 1 << (model_byte >> 3)
+    cdef const uint8_t* tail = take(reader, size % width)
+    if not reader.ok or base == NULL:
+        return False
+    if data != base:
+        memcpy(data, base, size)
+    memcpy(data + size - size % width, tail, size % width)
+    return read_changes(reader, arena, data, size // width, width)
+
+
 cdef Status decode_segment(
     Reader* reader, Arena* arena, const uint8_t* base, uint8_t* data, size_t size, uint32_t expected
 ) noexcept nogil:
@@ -90,6 +106,10 @@ cdef Status decode_segment(
         crc = crc32c(0, data, size)
     elif model_byte == WHOLE_ZSTD:
         if not read_zstd(reader, data, size):
+            return MALFORMED
+        crc = crc32c(0, data, size)
+    elif model_byte in (CHANGES, CHANGES | 8, CHANGES | 16) and reader.flags & HAS_CHANGES:
+        if not read_changed(reader, arena, model_byte, base, data, size):
             return MALFORMED
         crc = crc32c(0, data, size)
     elif not read_modelled(reader, arena, model_byte, base, data, size, &crc):

@@ -5,24 +5,31 @@ needs no more, and otherwise as a copy. After that it is only sampled, to choose
 """
 
 from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from hans.codec.common._arena cimport Arena, reserve
-from hans.codec.common._buffers cimport Pieces, ceil_div, emit, flatten, store_word, trailing_zeros
+from hans.codec.common._buffers cimport Pieces, ceil_div, emit, flatten, load_word, sample_position, store_word
+from hans.codec.common._buffers cimport trailing_zeros
 from hans.codec.common._checksum cimport crc32c
 from hans.codec.common._fields cimport copy_and_sum, join_planes, split_and_sum, swap_bytes
 from hans.codec.common._kernels cimport Splitting
 from hans.codec.common._tuning cimport Tuning
 from hans.codec.entropy._repeats cimport zstd_may_win
+from hans.codec.entropy._stream cimport HAS_CHANGES
 from hans.codec.entropy._stream_encoder cimport write_stream
 from hans.codec.entropy._zstd cimport write_zstd
+from hans.codec.segment._changes cimport MAX_CHANGES, Changes, find_changes, write_changes
 from hans.codec.segment._delta cimport write_delta
 from hans.codec.segment._filters cimport FROM_BASE, NO_FILTER, Comparison, Filter, apply_filter, choose_integer_filter
 from hans.codec.segment._filters cimport compare
 from hans.codec.segment._planes cimport make_planes, write_planes
 from hans.codec.segment._scaled cimport write_scaled
-from hans.codec.segment._segment cimport DELTA, MAX_FILLS, PLANES, SCALED, SEGMENT_OVERHEAD, STORED, WHOLE_ZSTD, Model
+from hans.codec.segment._segment cimport CHANGES, DELTA, MAX_FILLS, PLANES, SCALED, SEGMENT_OVERHEAD, STORED
+from hans.codec.segment._segment cimport WHOLE_ZSTD, Model
 from hans.codec.segment._sparse cimport compact, find_fill, starts_sparse
+
+cdef enum:
+    GLANCE = 64
 
 cdef struct Recipe:
     Model model
@@ -158,6 +165,42 @@ cdef int attempt(Search* search, Recipe recipe) noexcept nogil:
     return fills
 
 
+cdef bint try_changes(Search* search) noexcept nogil:
+    """Returns whether the other deltas need not be tried."""
+    cdef Writer* writer = search.writer
+    cdef const Hints* hints = search.hints
+    cdef size_t i, at, changed = 0, neighbours = 0, n = search.n, most = n * writer.tuning.tried_changed // 4
+    cdef int width = hints.width
+    if not hints.big_endian and not memcmp(search.data, search.base, search.size):
+        begin(search, CHANGES)
+        emit(writer, <const uint8_t*>b"\0", 1)
+        writer.pieces.modes = HAS_CHANGES
+        keep_if_best(search)
+        return True
+    for i in range(GLANCE):
+        at = width * sample_position(i, n)
+        changed += load_word(search.words + at, width) != load_word(search.base + at, width)
+    if hints.big_endian or width > 4 or changed * n > (most + n // 5) * GLANCE:
+        return False
+    cdef uint8_t* model_byte = begin(search, CHANGES)
+    cdef Changes changes = Changes(search.data, search.base, n, 0, width, NULL)
+    find_changes(&changes, &writer.arena)
+    if not 0 < changes.count <= min(most, <size_t>MAX_CHANGES):
+        return False
+    model_byte[0] |= trailing_zeros(width) << 3
+    writer.pieces.modes = HAS_CHANGES
+    emit(writer, search.data + n * width, search.size - n * width)
+    write_changes(writer, &changes, hints.mantissa_bits if hints.is_float else -1)
+    keep_if_best(search)
+    for i in range(1, changes.count):
+        neighbours += changes.positions[i] == changes.positions[i - 1] + 1
+    # Whole rows that change suit a bitmap, and words that change far suit planes or bins.
+    return (
+        changes.count < n // writer.tuning.few_changed and neighbours < changes.count // 2 + 1
+        and search.best.size < 2 * changes.count + 64
+    )
+
+
 cdef void try_against_base(Search* search) noexcept nogil:
     cdef const Hints* hints = search.hints
     cdef const Tuning* tuning = search.writer.tuning
@@ -218,9 +261,13 @@ cdef uint32_t encode_segment(
     emit(writer, search.data, size)
     search.best, search.arena = writer.pieces, writer.arena
 
+    cdef size_t settled = size // writer.tuning.settled_share
     if search.n and base:
-        try_against_base(&search)
-    if search.n and search.best.size > size // writer.tuning.settled_share:
+        if not try_changes(&search):
+            try_against_base(&search)
+        if hints.is_float and not starts_sparse(search.words, search.n, hints.width):
+            settled = size // writer.tuning.nearly_settled_share
+    if search.n and search.best.size > settled:
         if hints.is_integer:
             filter = choose_integer_filter(search.words, search.n, hints.width)
         if writer.tuning.tries_all:

@@ -3,6 +3,7 @@ _Static_assert(VECTOR_BYTES <= 32, "some of these loops would write other bytes 
 #include "crc_stripes.h"
 #include "any_width.h"
 #include "sparse_loops.h"
+#include "list_loops.h"
 #include "repeat_loops.h"
 #include "delta_loops.h"
 #include "wide_loops.h"
@@ -41,6 +42,8 @@ static void install_shared(Kernels *kernels) {
         .decode_short_delta = decode_short_delta,
         .compact = compact,
         .expand = expand,
+        .list_changed = list_changed,
+        .list_small = list_small,
     };
     build_item_shuffles();
     build_triple_shuffles();
