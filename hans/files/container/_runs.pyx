@@ -23,6 +23,7 @@ cdef enum:
     SHORT = 8 << 10
 
 cdef int FRAME = records.Kind.FRAME, COPY = records.Kind.COPY, INDEX = records.Kind.INDEX
+cdef int BLOCKS = records.Kind.BLOCKS, HAS_BLOCKS = records.HAS_BLOCKS
 cdef int HAS_COPIES = records.HAS_COPIES, HAS_BASE = records.HAS_BASE
 cdef size_t MAX_PIECE = records.MAX_PIECE
 
@@ -113,7 +114,8 @@ cdef Record parse(name, const uint8_t* data, size_t available, size_t position, 
     ):
         raise CorruptDataError(f"{name} is damaged or truncated in the record at byte {position}")
     cdef bint is_sound = 0 < header.size <= MAX_PIECE
-    if header.kind == FRAME:
+    if header.kind == FRAME or header.kind == BLOCKS:
+        is_sound &= header.kind == FRAME or flags & HAS_BLOCKS != 0
         is_sound &= header.payload_size <= header.size or header.payload_size <= frame_bound(header.size)
         is_sound &= not header.note_size or (header.note_size >= 8 and flags & HAS_BASE != 0)
     elif header.kind == COPY:

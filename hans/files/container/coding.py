@@ -19,6 +19,10 @@ def room_for(piece: Piece) -> int:
     return records.HEADER.size + (_SPARE if piece.is_unparsed else len(piece.note)) + frame_bound(piece.size)
 
 
+def cost_of(entries: list[Entry]) -> int:
+    return sum(length + _INDEX_ENTRY for _, length, _ in entries)
+
+
 def write_copy(piece: Piece, original: int, content: int, room: memoryview) -> Entry:
     note = records.COPY_NOTE.pack(original)
     header = record_header(records.Kind.COPY, note, 0, piece.offset, piece.size, content)
@@ -26,7 +30,7 @@ def write_copy(piece: Piece, original: int, content: int, room: memoryview) -> E
     return piece.size, len(header), content
 
 
-def _write_frame(piece: Piece, data: memoryview, room: memoryview, level: str) -> Entry:
+def write_frame(piece: Piece, data: memoryview, room: memoryview, level: str) -> Entry:
     return write_frames([piece], view_of(data, "data"), None, view_of(room, "room"), level)[0]
 
 
@@ -35,12 +39,12 @@ def write_unparsed(piece: Piece, data: memoryview, room: memoryview, level: str)
     parts = floats.split(data, with_rows=level == "small")
     entries = _write_parts(piece.offset, parts, data, room, level)
     if not entries:
-        return [_write_frame(piece, data, room, level)]
+        return [write_frame(piece, data, room, level)]
     spare = new_buffer(len(room))
     if _are_clearly_better(parts, entries, data, spare, level):
         return entries
-    _, plain_length, _ = plain = _write_frame(piece, data, spare, level)
-    if sum(length + _INDEX_ENTRY for _, length, _ in entries) < plain_length:
+    _, plain_length, _ = plain = write_frame(piece, data, spare, level)
+    if cost_of(entries) < plain_length:
         return entries
     room[:plain_length] = spare[:plain_length]
     return [plain]
@@ -55,7 +59,7 @@ def _write_parts(
         piece = Piece(offset + part.start, part.end - part.start, part.dtype, part.shape)
         if room_for(piece) > len(room):
             return []
-        entries.append(_write_frame(piece, data[part.start : part.end], room, level))
+        entries.append(write_frame(piece, data[part.start : part.end], room, level))
         room = room[entries[-1][1] :]
     return entries
 
@@ -71,7 +75,7 @@ def _are_clearly_better(
         return False
     part, (size, length, _) = max(zip(parts, entries, strict=True), key=lambda pair: pair[1][0])
     sample = data[(part.start + part.end - _SAMPLE) // 2 :][:_SAMPLE]
-    _, plain_length, _ = _write_frame(Piece(0, _SAMPLE), sample, spare, level)
+    _, plain_length, _ = write_frame(Piece(0, _SAMPLE), sample, spare, level)
     margin = (_SAMPLE - plain_length) // 8 + _SAMPLE // 100  # what shrinks may shrink more at length
     return length * _SAMPLE < (plain_length - margin) * size
 

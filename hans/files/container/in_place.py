@@ -1,7 +1,7 @@
 """Random access to the original bytes of a container."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate
 from typing import Protocol
@@ -38,6 +38,14 @@ def read_base(base: BaseReader | None, name: str, record: Record, start: int, bu
     except UnicodeDecodeError:
         raise CorruptDataError(f"{name} has an impossible record at byte {record.payload_start}") from None
     base.read_into(tensor, offset + start, buffer)
+
+
+def restore_blocks(
+    record: Record, payload: memoryview, base: Callable[[Record, int, memoryview], None], data: memoryview
+) -> None:
+    from hans.files.container.quantised._fields import join  # only such files need this kernel
+
+    join(record, view_of(payload, "payload"), partial(base, record, 0), view_of(data, "out"))
 
 
 class Records(Source):
@@ -98,7 +106,7 @@ class Records(Source):
         def read_piece(task: int, _worker: int) -> None:
             record = self._record(pieces[task], may_copy)
             start, stop = max(offset, record.offset), min(end, record.offset + record.size)
-            read = self._read_frame if record.kind == Kind.FRAME else self._read_copy
+            read = self._read_frame if record.kind == Kind.FRAME else self._read_other
             read(record, start - record.offset, buffer[start - offset : stop - offset])
 
         run_tasks(read_piece, len(pieces), self._threads)
@@ -123,12 +131,15 @@ class Records(Source):
                 decode_frames(
                     frames, stored, position, starts[met], targets[met], self._read_base, self._threads
                 )
-            for copy in (record for record in run if record.kind != _FRAME):
-                met = meeting(copy, copy)
+            for other in (record for record in run if record.kind != _FRAME):
+                met, payload = (
+                    meeting(other, other),
+                    buffer[other.payload_start - position : other.end - position],
+                )
                 for start, target in zip(starts[met], targets[met], strict=True):
                     data = np.asarray(target).reshape(-1).view(np.uint8).data
-                    part = data[max(copy.offset - start, 0) : copy.offset + copy.size - start]
-                    self._read_copy(copy, max(start - copy.offset, 0), part)
+                    part = data[max(other.offset - start, 0) : other.offset + other.size - start]
+                    self._read_other(other, max(start - other.offset, 0), part, payload)
 
         def meeting(first: Record, last: Record) -> slice:
             return slice(bisect_right(ends, first.offset), bisect_left(starts, last.offset + last.size))
@@ -203,6 +214,27 @@ class Records(Source):
             run = numbers[done : bisect_left(numbers, end, done + 1)]
             done += len(run)
             yield run
+
+    def _read_other(
+        self, record: Record, start: int, part: memoryview, payload: memoryview | None = None
+    ) -> None:
+        if record.kind == Kind.BLOCKS:
+            self._read_blocks(record, start, part, payload)
+        else:
+            self._read_copy(record, start, part)
+
+    def _read_blocks(self, record: Record, start: int, part: memoryview, payload: memoryview | None) -> None:
+        """They are decoded all together, so they are kept for whoever reads the rest."""
+        begin, whole = self._last_segment
+        if (begin, len(whole)) != (record.offset, record.size):
+            if payload is None:
+                self.file.fill(record.payload_start, payload := new_buffer(record.payload_size))
+            whole = part if len(part) == record.size else new_buffer(record.size)
+            restore_blocks(record, payload, self._read_base, whole)
+            if whole is part:
+                return
+            self._last_segment = record.offset, whole
+        part[:] = whole[start : start + len(part)]
 
     def _read_copy(self, record: Record, start: int, part: memoryview) -> None:
         (original,) = records.COPY_NOTE.unpack(record.note)

@@ -52,16 +52,15 @@ def pack(
     witness = Witness(source)
     index = Index(contents or formats.read_contents(witness), [], [], [])
     check_input(source, index.contents, base)
-    plan = Plan(source, index.contents, base, place)
+    plan = Plan(source, index.contents, base, place, level)
     if isinstance(source, PipeSource):
         source.stop_remembering()
     if base and plan.has_blocks and not plan.has_base:
         warnings.warn(
             f"{source.name}: no tensor has its name and dtype in the base {base.name}", stacklevel=2
         )
-    write(
-        memoryview(records.preamble(records.HAS_COPIES * plan.has_copies | records.HAS_BASE * plan.has_base))
-    )
+    flags = records.HAS_COPIES * plan.has_copies | records.HAS_BASE * plan.has_base
+    write(memoryview(records.preamble(flags | records.HAS_BLOCKS * plan.has_quantised)))
     pieces = iter(plan)
     repeated: dict[int, int] = {}
     with Batches(write, options.threads) as batches:
@@ -98,8 +97,8 @@ def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> li
         if size <= 0:
             break
         if size < piece.size:
-            piece = replace(piece, size=size, shape=())
-        is_alone = piece.is_unparsed or piece.is_repeated or piece.copy_of is not None
+            piece = replace(piece, size=size, shape=(), quantised=None)
+        is_alone = piece.is_unparsed or piece.is_repeated or piece.copy_of is not None or piece.quantised
         if is_alone or taken + piece.size > run_end:
             runs.append([])
             starts.append((taken, used))
@@ -125,12 +124,19 @@ def _encode(source: Source, jobs: list[_Job], level: str, base: Base | None, tas
         job.entries = coding.write_unparsed(first, data, job.records, level)
     elif first.copy_of is not None:
         job.entries = [coding.write_copy(first, first.copy_of, job.checksum, job.records)]
+    elif first.quantised:
+        from hans.files.container.quantised.writing import write_blocks
+
+        plain = partial(_write_frames, job, level, base)
+        job.entries = write_blocks(first, first.quantised, data, job.records, level, base, plain)
     else:
-        earlier = _read_bases(base, job) if base else None
-        job.entries = write_frames(
-            job.pieces, view_of(data, "data"), earlier, view_of(job.records, "room"), level
-        )
+        job.entries = _write_frames(job, level, base)
     job.records = job.records[: sum(map(itemgetter(1), job.entries))]
+
+
+def _write_frames(job: _Job, level: str, base: Base | None) -> list[Entry]:
+    earlier = _read_bases(base, job) if base else None
+    return write_frames(job.pieces, view_of(job.data, "data"), earlier, view_of(job.records, "room"), level)
 
 
 def _read_bases(base: Base, job: _Job) -> TensorView:

@@ -5,14 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from hans.core.dtypes import UINT8, DType
 from hans.files.container.base import Base
-from hans.files.container.records import BASE_NOTE, MAX_NOTE, MAX_PIECE, base_note
+from hans.files.container.records import MAX_PIECE, base_note, fits_note
 from hans.files.formats._tensor import Tensor
 from hans.files.formats.contents import Contents
 from hans.files.io._gathering import sample_checksums
 from hans.files.io.sources import Source, same_bytes
+
+if TYPE_CHECKING:
+    from hans.files.container.quantised.planning import Blocks
 
 MIN_BLOCK = 256  # bytes; a smaller tensor costs less among the plain bytes than in its own record
 MAX_LOOKALIKES = 4  # bounds the work on tensors that differ only where they were not sampled
@@ -29,10 +33,13 @@ class Piece:
     is_unparsed: bool = False
     copy_of: int | None = None
     note: bytes = b""  # its record's, if it has a base
+    quantised: "Blocks | None" = None  # its tensor, if that may be split into fields
 
 
 class Plan:
-    def __init__(self, source: Source, contents: Contents, base: Base | None, place: str) -> None:
+    def __init__(
+        self, source: Source, contents: Contents, base: Base | None, place: str, level: str = "fast"
+    ) -> None:
         self._blocks = _disjoint(contents.blocks)
         self._copies = {} if source.size is None else _find_repeats(source, self._blocks, source.size)
         self._repeated = {original.offset for original in self._copies.values()}
@@ -40,9 +47,13 @@ class Plan:
             block.offset: match
             for block in self._blocks
             if base and block.offset not in self._copies and (match := base.match(block, place))
-            if 4 * len(match[0]) + BASE_NOTE.size <= MAX_NOTE
+            if fits_note(match[0])
         }
-        self.has_copies, self.has_base = bool(self._copies), bool(self._matches)
+        originals = [block for block in self._blocks if block.declared and block.offset not in self._copies]
+        self._quantised = _plan_quantised(originals, level, base, place)
+        predicted = [each.weights.key for each in self._quantised.values() if each.weights]
+        self.has_copies, self.has_base = bool(self._copies), bool(self._matches or predicted)
+        self.has_quantised = bool(self._quantised)
         self.has_blocks = bool(self._blocks)
 
     def __iter__(self) -> Iterator[Piece]:
@@ -70,12 +81,14 @@ class Plan:
         One at a time, since a damaged header may claim any size.
         """
         kind = block.declared is not None, block.offset in self._repeated
+        quantised = self._quantised.get(block.offset)
         if block.nbytes <= MAX_PIECE // 8 and block.offset not in self._matches:
-            yield Piece(block.offset, block.nbytes, block.dtype, block.shape, *kind)
+            yield Piece(block.offset, block.nbytes, block.dtype, block.shape, *kind, quantised=quantised)
             return
         inner = block.shape[1:]
         while inner and math.prod(inner) * block.dtype.itemsize > MAX_PIECE // 8:
             inner = inner[1:]
+        inner = (quantised.size,) if quantised and not inner else inner
         unit = min(math.prod(inner) * block.dtype.itemsize, MAX_PIECE)
         key, base_size = self._matches.get(block.offset, ("", 0))
         shared = min(base_size, block.nbytes) // unit * unit  # a grown vocabulary shares its first rows
@@ -84,7 +97,20 @@ class Plan:
             step = unit * -(-units // -(-units // (MAX_PIECE // unit))) if units else 1
             for at in range(start, end, step):
                 size, note = min(step, end - at), base_note(key, at) if at < shared else b""
-                yield Piece(block.offset + at, size, block.dtype, (size // unit, *inner), *kind, note=note)
+                shape = size // unit, *inner
+                yield Piece(
+                    block.offset + at, size, block.dtype, shape, *kind, note=note, quantised=quantised
+                )
+
+
+def _plan_quantised(tensors: list[Tensor], level: str, base: Base | None, place: str) -> dict[int, "Blocks"]:
+    if not tensors:
+        return {}
+    from hans.files.container.quantised.planning import plan_blocks  # only such files need its kernel
+
+    return {
+        tensor.offset: blocks for tensor in tensors if (blocks := plan_blocks(tensor, level, base, place))
+    }
 
 
 def _disjoint(blocks: list[Tensor]) -> list[Tensor]:

@@ -1,8 +1,8 @@
 """The container's framing: a preamble, records in the original's order, the index, and a trailer.
 
 Each record's checksum also covers its position in the original, so that none can be moved or dropped.
-Its `content` is the checksum of its frame's header, of the bytes that it repeats, or of the index. The index
-lists these, so that two containers cannot be spliced unnoticed.
+Its `content` is the checksum of its payload's header, of the bytes that it repeats, or of the index.
+The index lists these, so that two containers cannot be spliced unnoticed.
 """
 
 import enum
@@ -15,6 +15,7 @@ from hans.files.io.suffixes import SUFFIX as SUFFIX
 
 VERSION = 1
 HAS_COPIES, HAS_BASE = 1, 2
+HAS_BLOCKS = 8
 MAX_PIECE = 2 << 20  # bytes of the original in one record
 RUN = 256 << 10  # bytes; shorter records are coded together, up to this much
 MAX_NOTE = 0xFFFF
@@ -34,6 +35,7 @@ class Kind(enum.IntEnum):
     FRAME = 1
     COPY = 2
     INDEX = 3
+    BLOCKS = 4
 
 
 def _sealed(layout: struct.Struct, *fields: object) -> bytes:
@@ -76,9 +78,13 @@ def read_flags(source: Source) -> int:
         raise CorruptDataError(f"{source.name} is truncated, or its first bytes are damaged")
     if start[4] != VERSION:
         raise unknown(source.name, f"format version {start[4]}")
-    if start[5] & ~(HAS_COPIES | HAS_BASE):
+    if start[5] & ~(HAS_COPIES | HAS_BASE | HAS_BLOCKS):
         raise unknown(source.name, f"unknown flags {start[5]:#04x}")
     return start[5]
+
+
+def fits_note(name: str) -> bool:
+    return 4 * len(name) + BASE_NOTE.size <= MAX_NOTE
 
 
 def base_note(name: str, offset: int) -> bytes:

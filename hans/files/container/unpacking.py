@@ -15,7 +15,7 @@ from hans.files.container._runs import Record, decode_frames, read_records
 from hans.files.container.base import Base
 from hans.files.container.base_hint import missing_base, wrong_base
 from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
-from hans.files.container.in_place import Records, read_base
+from hans.files.container.in_place import Records, read_base, restore_blocks
 from hans.files.container.index import Index, find_hint, read_index
 from hans.files.container.records import Kind
 from hans.files.io.outputs import Write
@@ -23,7 +23,7 @@ from hans.files.io.sources import FileSource, PipeSource, Source, new_buffer
 
 
 class _Job(NamedTuple):
-    """A run of frames' records, or one copy."""
+    """A run of frames' records, or one record of another kind."""
 
     run: list[Record]
     stored: memoryview  # from the first one's payload on
@@ -119,7 +119,7 @@ def _next_batch(
             source.fill(
                 record.payload_start, batches.input[record.payload_start - position : record.end - position]
             )
-        if record.offset + record.size > run_end:
+        if record.offset + record.size > run_end or record.kind != Kind.FRAME:
             runs.append([])
             run_end = record.offset + records.RUN if record.kind == Kind.FRAME else 0
         runs[-1].append(record)
@@ -128,7 +128,8 @@ def _next_batch(
         except CorruptDataError as error:
             following = error
             break
-        if max(record.start - position, record.offset - offset) >= batches.limit or record.kind != Kind.FRAME:
+        is_full = max(record.start - position, record.offset - offset) >= batches.limit
+        if is_full or record.kind not in (Kind.FRAME, Kind.BLOCKS):
             break
     jobs = [
         _Job(
@@ -153,6 +154,9 @@ def _decode(
         return
     if source.size is not None:
         source.fill(first.payload_start, job.stored)
+    if first.kind == Kind.BLOCKS:
+        restore_blocks(first, job.stored, partial(read_base, base, source.name), job.data)
+        return
     stored, targets = view_of(job.stored, "records"), [view_of(job.data, "out")]
     decode_frames(
         job.run,
