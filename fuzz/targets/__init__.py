@@ -11,6 +11,7 @@ SHORT_RUNS = {
     "frame": 15_000,
     "operator": 6000,
     "manifest": 2000,
+    "patch": 3000,
 }
 NAMES = tuple(SHORT_RUNS)
 

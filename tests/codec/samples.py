@@ -25,6 +25,12 @@ def biased(rows, columns):
     return bell((rows, columns)) + (np.arange(columns) % 9 - 4).astype(np.float32) / 64
 
 
+def stepped(shape, step, dtype=BF16):
+    """Weights after and before their float32 masters moved by about `step`."""
+    masters = bell(shape)
+    return (masters + bell(shape, 4) * np.float32(50 * step)).astype(dtype), masters.astype(dtype)
+
+
 def with_outliers(x):
     x.reshape(-1)[::997] = np.resize(np.array([np.inf, 1e-30, -6e4, np.nan], np.float32), x.size // 997 + 1)[
         : len(x.reshape(-1)[::997])
@@ -44,6 +50,8 @@ def samples(rows=300, columns=250):
         yield f"{name} pruned", (x * chance(shape, 40)).astype(dtype), None
         yield f"{name} fine-tuned", with_outliers(x + bell(shape, 3) / 16).astype(dtype), x.astype(dtype)
         yield f"{name} touched", np.where(chance(shape, 2), bell(shape, 3), x).astype(dtype), x.astype(dtype)
+    yield "bfloat16 stepped", *stepped(shape, 1e-5)
+    yield "float16 stepped", *stepped(shape, 1e-6, np.float16)
     yield "biased columns", biased(*shape).astype(BF16), None
     yield "after ReLU", np.maximum(x, 0).astype(BF16), None
     yield "widened bfloat16", x.astype(BF16).astype(np.float32), None

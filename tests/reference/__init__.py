@@ -7,6 +7,7 @@ from .features import FEATURES, features_met
 from .folder import read_folder
 from .frame import read_frame
 from .operator_buffers import read_operator_buffers
+from .patch import read_patch
 
 __all__ = [
     "FEATURES",
@@ -19,4 +20,5 @@ __all__ = [
     "read_folder",
     "read_frame",
     "read_operator_buffers",
+    "read_patch",
 ]

@@ -28,7 +28,7 @@ def read_description(cursor, magic):
     require(len(fields.data) <= 1 << 20, "the length is at most 2^20")
     cursor.check("description")
     require_known(version == 1, "version", version)
-    require_known(flags < (8 if magic == b"\x89HNT" else 4), "flags", flags)
+    require_known(flags < (16 if magic == b"\x89HNT" else 4), "flags", flags)
 
     code, rank = fields.u8(), fields.u8()
     require_known(code < len(NAMES) or code == 255, "dtype code", code)

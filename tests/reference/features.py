@@ -76,6 +76,12 @@ TIER_VALUES = {
     "tier": ["raw bytes", "empty"],
 }
 TIER_FEATURES = frozenset((topic, value) for topic, values in TIER_VALUES.items() for value in values)
+CHANGES_VALUES = {
+    "changes width": [1, 2, 4],
+    "classes": [0, 1, "several"],
+    "changes": ["drop", "far"],
+}
+CHANGES_FEATURES = frozenset((topic, value) for topic, values in CHANGES_VALUES.items() for value in values)
 
 _met = set()
 

@@ -7,7 +7,7 @@ from .description import read_description
 from .features import meet
 from .segment import read_segment
 
-RAW_BYTES, HAS_BASE, HAS_TIERS = 1, 2, 4
+RAW_BYTES, HAS_BASE, HAS_TIERS, HAS_CHANGES = 1, 2, 4, 8
 
 
 class Frame(NamedTuple):
@@ -46,7 +46,7 @@ def read_frame(data, base=None):
         size = min(segment_size, description.size - start)
         base_piece = base[start : start + size] if has_base else None
         require(not has_base or crc(base_piece) == base_crc, "the base matches its checksum")
-        piece = read_segment(cursor.take(length), size, base_piece, bool(flags & HAS_TIERS))
+        piece = read_segment(cursor.take(length), size, base_piece, flags & HAS_TIERS, flags & HAS_CHANGES)
         require(crc(piece) == content_crc, "a piece matches its checksum")
         content += piece
     cursor.finish()

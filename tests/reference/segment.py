@@ -1,5 +1,6 @@
 """One piece of a frame's content: the model byte, fills and filters."""
 
+from .changes import read_changes
 from .conventions import Cursor, ceil_div, require, require_known
 from .delta import read_delta
 from .features import meet
@@ -11,7 +12,7 @@ from .zstd_block import read_zstd_block
 WORD_MODELS = {2: "planes", 3: "scaled", 4: "delta"}
 
 
-def read_segment(data, size, base, may_use_tiers):
+def read_segment(data, size, base, may_use_tiers, may_use_changes):
     cursor = Cursor(data, may_use_tiers)
     model_byte = cursor.u8()
     if model_byte == 0:
@@ -20,6 +21,10 @@ def read_segment(data, size, base, may_use_tiers):
     elif model_byte == 1:
         meet("model", "zstd")
         piece = read_zstd_block(cursor, size)
+    elif model_byte in (5, 13, 21) and may_use_changes:
+        meet("model", "changes")
+        require(base is not None, "changes need a base")
+        piece = read_changes(cursor, base, 1 << (model_byte >> 3))
     else:
         piece = _read_piece_of_words(cursor, model_byte, size, base)
     cursor.finish()
