@@ -1,7 +1,7 @@
 """Patches for a step of reinforcement learning: python -m benchmarks.patches [MODEL]
 
-A step gives each BF16 weight a float32 master, uniform within its rounding interval, adds `step` times a standard
-normal, and rounds again. The ideal size is the entropy of the differences, given the base's exponent.
+A step gives each BF16 weight a float32 master, uniform within its rounding interval, adds `step` times a
+standard normal, and rounds again. The ideal is the entropy of the differences, given the base's exponent.
 """
 
 import argparse

@@ -19,10 +19,12 @@ def run(data):
     try:
         apply_patch(tensors, exact_copy(data[1:] if options & parts.AS_IT_IS else patch), threads=1)
     except HansError as error:
-        is_untouched = all(tensors[name].tobytes() == base.tobytes() for name, (_, base) in PAIRS.items())
-        assert is_untouched or "partly patched" in str(error)
+        if "partly patched" in str(error):  # only behind repaired checksums
+            return
+        allowed = {name: [base] for name, (_, base) in PAIRS.items()}
     else:
-        assert all(tensors[name].tobytes() in (x.tobytes(), y.tobytes()) for name, (x, y) in PAIRS.items())
+        allowed = PAIRS
+    assert all(any(tensors[name].tobytes() == x.tobytes() for x in allowed[name]) for name in PAIRS)
 
 
 def seeds():

@@ -17,8 +17,8 @@ _BATCH = 8 << 20  # bytes of tensors for each thread, at a time
 def make_patch(tensors: Mapping[str, Any], base: Mapping[str, Any], *, threads: int | None = None) -> bytes:
     """What turns `base` into `tensors`, for `apply_patch`.
 
-    Both map names to arrays or torch tensors. Each of `tensors` needs one in `base` of the same name, dtype and
-    shape. Tied tensors are stored once. The result is the same at any thread count.
+    Both map names to arrays or torch tensors. Each of `tensors` needs one in `base` of the same name, dtype
+    and shape. Tied tensors are stored once. The result is the same at any thread count.
     """
     check_mapping(tensors, "tensors")
     check_mapping(base, "base")
@@ -57,8 +57,8 @@ def _frames(
         view, earlier = new.view(), old.view()
         if (view.dtype, view.shape) != (earlier.dtype, earlier.shape):
             raise ParameterError(
-                f"{new.label} is {view.dtype} {view.shape}, and {old.label} is {earlier.dtype} {earlier.shape}:"
-                " a patch changes neither dtype nor shape"
+                f"{new.label} is {view.dtype} {view.shape}, and {old.label} is {earlier.dtype}"
+                f" {earlier.shape}: a patch changes neither dtype nor shape"
             )
         writer.add(view, view.dtype, view.shape, "fast", earlier)
         if writer.bound >= batch or number == len(pairs):
