@@ -1,19 +1,17 @@
 """A file object to write, which becomes a container when it is closed.
 
-The bytes wait in a nameless file, for a zip archive lists its members last, HDF5 goes back to mend what it
-wrote, and a repeated tensor shows only in the whole.
+The bytes are compressed as they come, and coded anew at the end: a zip archive lists its members last, HDF5
+goes back to mend what it wrote, and a repeated tensor shows only in the whole.
 """
 
 import errno
 import io
-import mmap
 import os
-import tempfile
+import sys
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from hans.core.errors import HansError, ParameterError
 from hans.core.pending_file import is_path, refuse_existing
@@ -22,9 +20,10 @@ from hans.files.container.batches import Options
 from hans.files.container.guards import check_safe
 from hans.files.container.packing import pack
 from hans.files.io.outputs import is_device, open_output
-from hans.files.io.sources import DescriptorSource, name_of
-
-_T = TypeVar("_T")
+from hans.files.io.sources import name_of
+from hans.files.spool.file import SpoolFile
+from hans.files.spool.pages import Pages
+from hans.files.unwinding import is_leaving_block
 
 
 class OriginalWriter(io.BufferedIOBase):
@@ -37,11 +36,13 @@ class OriginalWriter(io.BufferedIOBase):
         self.name, self._owner = name_of(target), os.getpid()
         self._target = Path(target).absolute() if is_path(target) else target
         self._overwrite, self._level, self._threads = overwrite, level, threads
-        self._failure: OSError | None = None
+        self._earlier_error = sys.exc_info()[1]  # a file may be opened to save what an error left
         with ExitStack() as cleanup:
             self._base: Base | None = cleanup.enter_context(open_base(base, threads))
             check_safe(None, target, self._base, is_compressing=True)
-            self._file = cleanup.enter_context(_staging_file(target, overwrite))
+            self._pages = Pages(_spool_folder(target, overwrite), self.name, threads)
+            self._spool = cleanup.enter_context(SpoolFile(self._pages))  # closed under the buffer, unflushed
+            self._file = io.BufferedRandom(self._spool)
             self._is_pending, self._cleanup = True, cleanup.pop_all()
 
     def readable(self) -> bool:
@@ -54,26 +55,37 @@ class OriginalWriter(io.BufferedIOBase):
         return self._file.seekable()
 
     def write(self, data: Any) -> int:
-        return self._watched(self._file.write, data)
+        return self._own_file().write(data)
 
     def read(self, size: int | None = -1) -> bytes:
-        return self._watched(self._file.read, size)
+        return self._own_file().read(size)
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._own_file().read1(size)
+
+    def readline(self, size: int | None = -1) -> bytes:
+        return self._own_file().readline(size)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._watched(self._file.seek, offset, whence)
+        return self._own_file().seek(offset, whence)
 
     def tell(self) -> int:
         return self._file.tell()
 
     def truncate(self, size: int | None = None) -> int:
-        return self._watched(self._file.truncate, size)
+        return self._own_file().truncate(size)
 
     def close(self) -> None:
-        """Compresses what was written, and gives it its name."""
+        """Makes the container, and gives it its name."""
+        error = sys.exc_info()[1]
         try:
             if self._is_pending and os.getpid() == self._owner:
                 self._is_pending = False
-                self._commit()
+                if error is self._earlier_error or not is_leaving_block(error):
+                    self._commit()
+                else:  # whoever closes it may go on to suppress the error
+                    message = f"{self.name} was closed by a {type(error).__name__}, so it was not written"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
         finally:
             self._discard()
 
@@ -91,53 +103,33 @@ class OriginalWriter(io.BufferedIOBase):
                 f"{self.name} was never closed, so it was not written", RuntimeWarning, stacklevel=2
             )
 
-    def _watched(self, call: Callable[..., _T], *arguments: Any) -> _T:
+    def _own_file(self) -> io.BufferedRandom:
         if os.getpid() != self._owner:
             raise ParameterError(
                 f"{self.name} was opened before this process was forked, and cannot be shared"
             )
-        try:
-            return call(*arguments)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # a bad position loses nothing
-                self._failure, error.filename = error, self.name
-            raise
+        return self._file
 
     def _commit(self) -> None:
-        if self._failure:
-            raise HansError(f"{self.name} was not written, since a write failed: {self._failure}")
-        self._watched(self._file.flush)
-        source = _Staged(self._file, self.name)
+        if self._spool.failure:
+            raise HansError(f"{self.name} was not written, since a write failed: {self._spool.failure}")
+        self._file.flush()
+        done = 0
+
+        def release(count: int) -> None:  # so that the disk need not hold both forms whole
+            nonlocal done
+            self._pages.release(done := done + count)
+
         with open_output(self._target, self._overwrite) as output:
-            pack(source, output.write, self._level, self._base, "", Options(self._threads, source.release))
+            pack(self._pages, output.write, self._level, self._base, "", Options(self._threads, release))
 
     def _discard(self) -> None:
-        self._is_pending = False
+        self._is_pending, self._earlier_error = False, None
         with self._cleanup:
-            if hasattr(self, "_file"):
-                self._file.raw.close()  # unflushed: a forked child shares the file with its parent
             super().close()
 
 
-class _Staged(DescriptorSource):
-    """Gives its space back as it is compressed, so that the disk need not hold both forms whole."""
-
-    _done = _released = 0
-
-    def has_changed(self) -> bool:
-        return False
-
-    def release(self, count: int) -> None:
-        self._done += count
-        end = self._done - self._done % mmap.ALLOCATIONGRANULARITY
-        if end > self._released and (remove := getattr(mmap, "MADV_REMOVE", None)):
-            size, start, self._released = end - self._released, self._released, end
-            # Not every file system has holes.
-            with suppress(OSError), mmap.mmap(self.fileno(), size, offset=start) as part:
-                part.madvise(remove)
-
-
-def _staging_file(target: Any, overwrite: bool) -> io.BufferedRandom:
+def _spool_folder(target: Any, overwrite: bool) -> Path | None:
     """Beside the target, since a model is often too large for the system's temporary folder."""
     folder = None
     if not is_path(target):
@@ -151,7 +143,4 @@ def _staging_file(target: Any, overwrite: bool) -> io.BufferedRandom:
         folder = Path(target).absolute().parent
         if not overwrite:
             refuse_existing(Path(target))
-    try:
-        return tempfile.TemporaryFile(dir=folder)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, name_of(target)) from None
+    return folder

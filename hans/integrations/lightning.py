@@ -2,10 +2,10 @@
 
 import importlib
 import importlib.util
-import io
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -19,7 +19,6 @@ from hans.files import opening
 from hans.files.container.base import open_base
 from hans.files.container.records import is_container
 from hans.files.io.sources import PathLike, open_source
-from hans.files.whole_files import compress_file
 
 __all__ = ["CompressedCheckpointIO"]
 
@@ -47,15 +46,13 @@ class CompressedCheckpointIO:
         if isinstance(system, LocalFileSystem) and self._is_base(name):
             raise ParameterError(f"{path} is the base of other checkpoints, so it cannot be saved over")
         system.makedirs(os.path.dirname(name), exist_ok=True)
-        plain = io.BytesIO()
-        torch.save(checkpoint, plain)
-        plain.seek(0)
         options: dict[str, Any] = {"level": self._level, "base": self._base, "threads": self._threads}
-        if isinstance(system, LocalFileSystem):
-            compress_file(plain, name, overwrite=True, **options)
-        else:
-            with system.transaction, system.open(name, "wb") as file:
-                compress_file(plain, file, **options)
+        with ExitStack() as stack:
+            target = name
+            if not isinstance(system, LocalFileSystem):
+                stack.enter_context(system.transaction)
+                target = stack.enter_context(system.open(name, "wb"))
+            torch.save(checkpoint, stack.enter_context(opening.open(target, "wb", **options)))
 
     def load_checkpoint(
         self, path: PathLike, map_location: Callable[..., Any] | None = None, weights_only: bool | None = None

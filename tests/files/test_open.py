@@ -160,19 +160,18 @@ def test_only_a_clean_close_replaces_the_file(tmp_path, monkeypatch):
     with pytest.warns(RuntimeWarning, match="never closed"):  # noqa: PT031
         hans.open(path, "wb").write(b"part")
         gc.collect()
+    file = hans.open(path, "wb", threads=1)
     with monkeypatch.context() as patch:
-        patch.setattr("tempfile.TemporaryFile", lambda dir: io.BufferedRandom(FullDisk()))
-        file = hans.open(path, "wb")
-    with pytest.raises(OSError, match="No space"):
-        file.write(bytes(1 << 20))
+        patch.setattr(os, "pwrite", full_disk)
+        with pytest.raises(OSError, match=r"No space.*/m'"):
+            file.write(bytes(5 << 20))
     with pytest.raises(hans.HansError, match="a write failed"):
         file.close()
     assert (os.listdir(tmp_path), path.read_bytes()) == (["m"], b"earlier")
 
 
-class FullDisk(io.BytesIO):
-    def write(self, _):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def full_disk(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def test_a_fork_and_a_change_of_folder_do_not_disturb_a_writer(tmp_path, monkeypatch):
