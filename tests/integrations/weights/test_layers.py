@@ -107,6 +107,10 @@ WRITES = [
     "torch.mul(w, 3, out=w)",
     "torch._foreach_add_([w], 1)",
     "w[0].copy_(w[1])",
+    "w.unsafe_chunk(2)[1].fill_(1)",
+    "torch.empty(0).set_(w).neg_()",
+    "torch.nn.functional.dropout(w, training=False).neg_()",
+    "torch.einsum('ij->ji', w)[2].zero_()",
     "layer.state_dict()['weight'].clamp_(min=0)",
     "held = w.data; layer(torch.ones(96)); held.add_(1); del held",
 ]

@@ -1,8 +1,10 @@
 """compress_weights."""
 
+import gc
+import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +12,7 @@ from torch import nn
 
 from hans.codec import check_level
 from hans.core.errors import ParameterError
+from hans.integrations.torch.weights.identity import become
 from hans.integrations.torch.weights.memory import ALIGNMENT, aligned, return_freed_memory
 from hans.integrations.torch.weights.store import Settings
 from hans.integrations.torch.weights.tensor import CompressedWeight, LinearWeight, attributes_of, rebuild
@@ -46,46 +49,48 @@ def compress_model(model: nn.Module, settings: Settings) -> None:
             raise ParameterError(f"{name} has no values yet: run the model once before compressing it")
         if not weight.is_cpu:
             raise ParameterError(f"{name} is on {weight.device}, and only weights on the CPU stay compressed")
-    places: dict[int, list[tuple[nn.Module, str]]] = defaultdict(list)  # a tied weight has several
+    places: dict[nn.Parameter, list[nn.Module]] = defaultdict(list)  # a tied weight has several
     for module in model.modules():
-        for name, weight in module.named_parameters(recurse=False, remove_duplicate=False):
-            places[id(weight)].append((module, name))
+        for weight in module.parameters(recurse=False):
+            places[weight].append(module)
     fused = {
         part for layer in model.modules() if isinstance(layer, _FUSED_LAYERS) for part in layer.modules()
     }
     shared = _sharing_memory([*model.parameters(), *model.buffers()])
+    former = {}
     with torch.inference_mode(False), torch.no_grad():
-        for key, owners in places.items():
-            weight = owners[0][0]._parameters[owners[0][1]]  # type: ignore[assignment]
-            modules = [module for module, _ in owners]
-            if key in shared:
+        for name, weight in model.named_parameters():
+            if id(weight) in shared or not _is_known(weight):
                 continue
+            former[name], modules = weakref.ref(_memory_of(weight)), places[weight]
             if is_worth_compressing(weight):
                 is_linear = any(isinstance(each, nn.Linear) for each in modules) and fused.isdisjoint(modules)
-                kind = LinearWeight if is_linear else CompressedWeight
-                _replace(weight, compressed(weight, modules[0], settings), kind, owners)
+                _compress(weight, modules[0], settings, LinearWeight if is_linear else CompressedWeight)
             elif _is_dense(weight) and weight.numel() and not weight.untyped_storage().resizable():
                 _move_out_of_file(weight)
+    _warn_of_survivors(model, former)
     return_freed_memory()
 
 
 def is_worth_compressing(weight: torch.Tensor) -> bool:
-    is_known = isinstance(weight, CompressedWeight) or (_is_dense(weight) and weight.is_cpu)
-    return is_known and weight.dtype in DTYPES and weight.ndim > 1 and weight.numel() >= MIN_ELEMENTS
+    return _is_known(weight) and weight.dtype in DTYPES and weight.ndim > 1 and weight.numel() >= MIN_ELEMENTS
 
 
 def compressed(weight: torch.Tensor, module: nn.Module, settings: Settings) -> Any:
     """A parameter with these settings: `weight` itself, if it has them."""
-    # transformers' Conv1D has a column for each output, and the direct product reads rows.
-    by_columns = not settings.exact and type(module).__name__ == "Conv1D" and weight.ndim == 2
     plain = weight
     if isinstance(weight, CompressedWeight):
         old = weight._view
         if old.store.settings is settings and old.store.packed and old.is_whole:
             return weight
         plain = old.store.source() if old.store.source and _is_as_stored(old) else old.decode()
-    view = View.compressing(plain, settings, by_columns)
+    view = View.compressing(plain, settings, _goes_by_columns(weight, module, settings))
     return rebuild(CompressedWeight, view, weight.requires_grad, attributes_of(weight) | {"_is_param": True})
+
+
+def _goes_by_columns(weight: torch.Tensor, module: nn.Module, settings: Settings) -> bool:
+    """transformers' Conv1D has a column for each output, and the direct product reads rows."""
+    return not settings.exact and type(module).__name__ == "Conv1D" and weight.ndim == 2
 
 
 def _is_as_stored(view: View) -> bool:
@@ -94,22 +99,45 @@ def _is_as_stored(view: View) -> bool:
     )
 
 
-def _replace(old: Any, new: Any, kind: type[CompressedWeight], owners: list[tuple[nn.Module, str]]) -> None:
-    """The parameter stays the same object where torch allows, so that an optimizer still holds it."""
-    if isinstance(old, CompressedWeight):
-        old.data, old.__class__ = new, kind
-        return
-    new.__class__, new.grad = kind, old.grad
-    for hook in (old._backward_hooks or {}).values():
-        new.register_hook(hook)
-    for hook in (old._post_accumulate_grad_hooks or {}).values():
-        new.register_post_accumulate_grad_hook(hook)
-    if not old._backward_hooks and not old._post_accumulate_grad_hooks:
-        with suppress(RuntimeError):  # a view or a graph refers to it
-            torch.utils.swap_tensors(old, new)  # type: ignore[no-untyped-call]
-            return
-    for module, name in owners:
-        setattr(module, name, new)
+def _compress(weight: Any, module: nn.Module, settings: Settings, kind: type[CompressedWeight]) -> None:
+    """The parameter stays the same object, so that ties hold, and an optimizer still steps it."""
+    if not isinstance(weight, CompressedWeight):
+        become(weight, compressed(weight, module, settings))
+    elif (view := weight._view).is_whole and not (view.store.source or view.store.is_foreign):
+        view.store.change(settings, _goes_by_columns(weight, module, settings) and _is_as_stored(view))
+        weight._unpin()
+    else:
+        weight.data = compressed(weight, module, settings)
+    weight.__class__ = kind
+
+
+def _memory_of(tensor: torch.Tensor) -> object:
+    """What every view of the tensor keeps alive."""
+    if not isinstance(tensor, CompressedWeight):
+        return tensor.untyped_storage()
+    store = tensor._view.store
+    return store.lend() if store.is_foreign else store
+
+
+def _warn_of_survivors(model: nn.Module, former: dict[str, "weakref.ref[Any]"]) -> None:
+    """A write to a weight's former memory no longer reaches it."""
+    kept = {_memory_of(tensor) for tensor in (*model.parameters(), *model.buffers()) if _is_known(tensor)}
+
+    def survivors() -> list[str]:
+        return [name for name, memory in former.items() if memory() is not None and memory() not in kept]
+
+    if survivors():
+        gc.collect()
+    if names := survivors():
+        warnings.warn(
+            f"the former memory of {len(names)} weights, such as {names[0]}, is still held, by an earlier "
+            "state_dict, view or output. It is not freed, and a write to it will not reach the model",
+            stacklevel=4,
+        )
+
+
+def _is_known(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, CompressedWeight) or (_is_dense(tensor) and tensor.is_cpu)
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """What each of torch's operators does with a compressed weight: view it, read it, or write to it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,8 @@ def run(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     """`kind` is the class of compressed weights."""
     if func is aten.detach.default:
         return _alias(type(args[0]), args[0], args[0]._view)
+    if func is aten.set_.source_Tensor and not isinstance(args[0], kind):
+        return func(args[0], args[1]._view.borrow())
     if written := _written_arguments(func):
         return _write(kind, func, written, args, kwargs)
     if func.is_view and isinstance(args[0], kind):
@@ -35,21 +38,40 @@ def run(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return result
     if func.overloadpacket in _SHAPE_READERS:
         return func(args[0]._view.on_meta(), *args[1:], **kwargs | {"device": kwargs.get("device") or "cpu"})
+    return _read(kind, func, args, kwargs)
+
+
+def _read(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     has_buffer = func.overloadpacket in _BRIEF_READERS
+    decoded: dict[torch.UntypedStorage, tuple[Any, int]] = {}
 
     def read(weight: Any) -> torch.Tensor:
         nonlocal has_buffer
         briefly, has_buffer = has_buffer, False
-        if weight.requires_grad and torch.is_inference_mode_enabled():  # `matmul` chooses its route by this
-            with torch.inference_mode(False):
-                return weight._view.decode(briefly=briefly).requires_grad_()  # type: ignore[no-any-return]
-        return weight._view.decode(briefly=briefly)  # type: ignore[no-any-return]
+        with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
+            plain: torch.Tensor = weight._view.decode(briefly=briefly)
+        if not briefly:
+            decoded[plain.untyped_storage()] = weight, weight._view.offset - plain.storage_offset()
+        # `matmul` chooses its route by this.
+        return plain.requires_grad_(weight.requires_grad and torch.is_inference_mode_enabled())
+
+    def relink(result: torch.Tensor) -> Any:
+        """Some operators give a view without saying so. A write to a view of the copy would be lost."""
+        if not products.is_plain(result, result.dtype) or result.untyped_storage() not in decoded:
+            return result
+        weight, shift = decoded[result.untyped_storage()]
+        view = View.like(result, weight._view.store)
+        return _alias(
+            kind, weight, view._replace(offset=view.offset + shift * weight.itemsize // result.itemsize)
+        )
 
     args, kwargs = _map(kind, read, args), {name: _map(kind, read, value) for name, value in kwargs.items()}
     if not torch.is_inference_mode_enabled():
-        return func(*args, **kwargs)
+        return _map(torch.Tensor, relink, func(*args, **kwargs))
+    # Its views of the weight then inherit `requires_grad`.
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
-        return func(*args, **kwargs)  # its views of the weight then inherit `requires_grad`
+        result = func(*args, **kwargs)
+    return _map(torch.Tensor, relink, result)
 
 
 def _map(kind: Any, function: Callable[[Any], Any], value: Any) -> Any:
@@ -76,8 +98,12 @@ def _view(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 @cache
 def _written_arguments(func: Any) -> dict[int, str]:
-    arguments = enumerate(func._schema.arguments)
-    return {place: each.name for place, each in arguments if each.alias_info and each.alias_info.is_write}
+    """The schemas of torch.distributed's operators do not say what they write to."""
+    return {
+        place: each.name
+        for place, each in enumerate(func._schema.arguments)
+        if (each.alias_info and each.alias_info.is_write) or func.namespace == "c10d"
+    }
 
 
 def _write(kind: Any, func: Any, written: dict[int, str], args: Any, kwargs: dict[str, Any]) -> Any:

@@ -88,6 +88,19 @@ class Store:
     def _pack(self, plain: torch.Tensor) -> None:
         self.packed = Packed.of(plain.t().contiguous() if self.is_transposed else plain, self.settings.level)
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the values are in memory that will not be given back."""
+        return self.packed is None and self.source is None and self._memory is None
+
+    def change(self, settings: Settings, is_transposed: bool) -> None:
+        """Views stay valid. Memory that is on loan gets the new form when it comes back."""
+        with _loans:
+            if self.packed and (settings.level, is_transposed) != (self.settings.level, self.is_transposed):
+                plain = torch.from_numpy(self._decode()).view(self.dtype).view(self.shape)
+                self.packed = Store.of(plain, settings, is_transposed).packed
+            self.settings, self.is_transposed = settings, is_transposed
+
     def read_into(self, start: int, target: torch.Tensor) -> None:
         """Fills a flat tensor from byte `start` on."""
         packed, source = self.packed, self.source
@@ -105,15 +118,19 @@ class Store:
             if (storage := self._lent()) is None:
                 if self._memory is None:
                     self._memory = self._decode()
-                storage = torch.from_numpy(self._memory).untyped_storage()
+                handle = self._memory[:]  # lives for as long as the storage uses this memory
+                storage = torch.from_numpy(handle).untyped_storage()
                 self._lent, self._snapshot = weakref.ref(storage), _nothing
                 self.packed = self.source = None
-                weakref.finalize(storage, _end_loan, weakref.ref(self)).atexit = False
+                weakref.finalize(handle, _end_loan, weakref.ref(self), self._lent).atexit = False
             return storage
 
-    def take_back(self) -> None:
+    def take_back(self, moved: torch.UntypedStorage | None) -> None:
+        """`moved` is the storage, if it lives on in other memory, as after `share_memory_`."""
         with _loans:
-            if self._lent() is None and self._memory is not None:
+            if moved is not None:
+                self._lent, self._memory = lambda: moved, None
+            elif self._lent() is None and self._memory is not None:
                 self._pack(torch.from_numpy(self._memory).view(self.dtype).view(self.shape))
                 self._memory = None
 
@@ -151,6 +168,6 @@ def _nothing() -> None:
     return None
 
 
-def _end_loan(lender: "weakref.ref[Store]") -> None:
+def _end_loan(lender: "weakref.ref[Store]", lent: Callable[[], torch.UntypedStorage | None]) -> None:
     if store := lender():
-        store.take_back()
+        store.take_back(lent())

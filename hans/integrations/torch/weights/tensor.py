@@ -8,6 +8,8 @@ import torch
 
 from hans.core.errors import ParameterError
 from hans.integrations.torch.weights import operators, products
+from hans.integrations.torch.weights.assignments import watch_data_assignments
+from hans.integrations.torch.weights.identity import become
 from hans.integrations.torch.weights.store import Store
 from hans.integrations.torch.weights.view import View
 
@@ -27,6 +29,8 @@ class CompressedWeight(torch.Tensor):
             cls, view.shape, view.strides, view.offset, dtype=view.dtype, device=torch.device("cpu")
         )
         self._view = view
+        torch._C._set_throw_on_mutable_data_ptr(self)  # for compiled code that goes straight for the memory
+        watch_data_assignments(CompressedWeight)
         return self
 
     def __init__(self, view: View) -> None:
@@ -63,16 +67,8 @@ class CompressedWeight(torch.Tensor):
         """Turns into a plain tensor, as on a GPU. It stays the same object, so ties hold."""
         plain = value.detach().requires_grad_(self.requires_grad)
         plain = torch.nn.Parameter(plain, self.requires_grad) if self._is_parameter() else plain
-        gradient = self.grad
-        try:
-            torch.utils.swap_tensors(self, plain)  # type: ignore[no-untyped-call]
-        except RuntimeError as error:
-            raise ParameterError(
-                f"a compressed weight cannot move to {value.device} while a view or a graph refers to it: "
-                "delete the outputs of earlier calls"
-            ) from error
-        if gradient is not None:
-            self.grad = gradient.to(value)
+        plain.__dict__.update(attributes_of(self))
+        become(self, plain)
 
     def _is_parameter(self) -> bool:
         return isinstance(self, torch.nn.Parameter)
@@ -86,7 +82,12 @@ class CompressedWeight(torch.Tensor):
                     stacklevel=3,
                 )
             self._loan = self._view.borrow()
+        torch.Tensor.data.__set__(self, self._loan)  # type: ignore[attr-defined]
         return self._loan
+
+    def _unpin(self) -> None:
+        torch.Tensor.data.__set__(self, CompressedWeight(self._view))  # type: ignore[attr-defined]
+        self._loan = None
 
     def data_ptr(self) -> int:
         return self._pinned().data_ptr()
@@ -165,6 +166,7 @@ def _is_transformed() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or torch._C._get_tracing_state() is not None
+        or torch._C._len_torch_dispatch_stack() > 0
     )
 
 
