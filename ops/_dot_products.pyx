@@ -12,6 +12,7 @@ from hans.core.memory cimport Scratch, borrow_scratch, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
 from hans.core.view cimport TensorView
 
+from hans.core.dtypes import FLOAT32
 from hans.ops._loops import table_address
 from hans.ops._tier_products import dot_tier_rows
 
@@ -129,6 +130,26 @@ def dot_compressed_rows(TensorView x not None, weight, TensorView out not None, 
     frames.check(outcome)
     run(seam_task, &job, seam_count, workers if seams.size > TASK_BYTES else 1)
     finish(&job.product, out)
+
+
+cdef TensorView floats_at(size_t address, object dtype, Py_ssize_t count):
+    cdef TensorView view = TensorView.__new__(TensorView)
+    view.describe(address, dtype, (count,), (dtype.itemsize,))
+    return view
+
+
+def dot_compressed_at(size_t x, Py_ssize_t vectors, weight, size_t out, bint is_out_float32, threads):
+    """For contiguous memory in the weight's dtype, as describing a tensor takes as long as a small product.
+
+    Returns False, having done nothing, for a float32 weight whose sums could not be kept in doubles.
+    """
+    dtype, (rows, length) = weight._dtype, weight._shape
+    cdef TensorView factors = floats_at(x, dtype, vectors * length)
+    cdef TensorView sums = floats_at(out, FLOAT32 if is_out_float32 else dtype, vectors * rows)
+    if dtype is FLOAT32:
+        return dot_tier_rows(factors, weight, sums, threads)
+    dot_compressed_rows(factors, weight, sums, threads)
+    return True
 
 
 cdef int strip_task(void* context, Py_ssize_t index, int worker) noexcept nogil:

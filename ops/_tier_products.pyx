@@ -31,15 +31,33 @@ cdef struct Job:
     uint8_t* scratch
 
 
+cdef float dot_floats(const float* a, const float* b, Py_ssize_t n) noexcept nogil:
+    """As in the vector loop, only a few terms are added in float32."""
+    cdef double[4] sums = [0, 0, 0, 0]
+    cdef Py_ssize_t i
+    for _ in range(n // 16):
+        for i in range(4):
+            sums[i] += (a[i] * b[i] + a[i + 4] * b[i + 4]) + (a[i + 8] * b[i + 8] + a[i + 12] * b[i + 12])
+        a, b = a + 16, b + 16
+    for i in range(n % 16):
+        sums[0] += a[i] * b[i]
+    return <float>(sums[0] + sums[1] + sums[2] + sums[3])
+
+
 cdef void dot_decoded(const Job* job, const uint8_t* data, size_t column, size_t n, float* sums) noexcept nogil:
     """For a segment that is coded in another way."""
     cdef const Product* product = job.product
     cdef Rows row = Rows(data, product.element, 0, 1, 0)
     cdef Py_ssize_t vector
+    cdef const float* factors
     while n:
         row.length = min(n, job.dot.length - column)
         for vector in range(product.vectors):
-            product.loops.dot_rows(&row, product.x + vector * product.length + column, 1, sums + vector, 1)
+            factors = product.x + vector * product.length + column
+            if job.dot.width == 4:
+                sums[vector] = dot_floats(<const float*>row.data, factors, row.length)
+            else:
+                product.loops.dot_rows(&row, factors, 1, sums + vector, 1)
         row.data = <const uint8_t*>row.data + row.length * job.dot.width
         column, n, sums = 0, n - row.length, sums + job.dot.vectors
 

@@ -36,10 +36,22 @@ KERNEL size_t arrange_factors(const Dot *dot, const float *x, int given, float *
     return dot->length;
 }
 
-INLINE float *end_row(int vectors, F32 *sums, float *to) {
+/* Float32 results show every rounding of a long sum, so theirs are kept in doubles. */
+typedef double F64 __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE F64 fold_to_doubles(F32 v) {
+    union { F32 whole; float __attribute__((vector_size(VECTOR_BYTES / 2))) halves[2]; } parts = {v};
+    return __builtin_convertvector(parts.halves[0] + parts.halves[1], F64);
+}
+
+INLINE float *end_row(int width, int vectors, F32 *sums, F64 *long_sums, float *to) {
     if (vectors == 1) sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    UNROLL for (int vector = 0; vector < vectors; vector++) *to++ = sum_floats(sums[vector]);
-    UNROLL for (int k = 0; k < 4; k++) sums[k] = (F32){0};
+    UNROLL for (int vector = 0; vector < vectors; vector++) {
+        double total = 0;
+        UNROLL for (int i = 0; i < VECTOR_WORDS / 2; i++) total += long_sums[vector][i];
+        *to++ = width == 4 ? (float)total : sum_floats(sums[vector]);
+    }
+    UNROLL for (int k = 0; k < 4; k++) sums[k] = (F32){0}, long_sums[k] = (F64){0};
     return to;
 }
 
@@ -56,6 +68,7 @@ INLINE size_t dot_tier_with(int width, int is_half, int vectors, const Tier *tie
     const float *first = dot->factors, *end = first + dot->length * vectors, *factors = first + column * vectors;
     const uint8_t *planes[3];
     F32 sums[4] = {{0}};
+    F64 long_sums[4] = {{0}};
     UNROLL for (int k = 0; k < width - 1; k++) planes[k] = joining->planes[k];
     /* Top bytes are made a group before they are used: the whole way in one step is too long to keep the units busy. */
     uint8_t tops[2][TIER_GROUP] __attribute__((aligned(64)));
@@ -72,13 +85,14 @@ INLINE size_t dot_tier_with(int width, int is_half, int vectors, const Tier *tie
             v[width - 1] = load(top + at);
             planes_to_floats(width, is_half, v, weights);
             UNROLL for (int k = 0; k < 4 * vectors; k++, factors += VECTOR_WORDS) {
-                F32 *sum = &sums[vectors == 1 ? k : k / 4];
+                F32 *sum = &sums[vectors == 1 && width == 2 ? k : k / 4];
                 *sum = multiply_add(weights[k % 4], (F32)load(factors), *sum);
+                if (width == 4 && k % 4 == 3) long_sums[k / 4] += fold_to_doubles(*sum), *sum = (F32){0};
             }
-            if (__builtin_expect(factors == end, 0)) to = end_row(vectors, sums, to), factors = first;
+            if (__builtin_expect(factors == end, 0)) to = end_row(width, vectors, sums, long_sums, to), factors = first;
         }
     }
-    end_row(vectors, sums, to);
+    end_row(width, vectors, sums, long_sums, to);
     return i;
 }
 

@@ -34,7 +34,6 @@ class Workspace(threading.local):
     def __init__(self) -> None:
         self._buffer: mmap.mmap | None = None
         self._taken: dict[tuple[Any, ...], Described] = {}
-        self._rows: dict[tuple[Any, ...], tuple[Described, Described]] = {}
 
     def take(self, shape: tuple[int, ...], dtype: torch.dtype, skew: int) -> Described:
         """Each call gives the same memory."""
@@ -48,18 +47,6 @@ class Workspace(threading.local):
                 tensor = torch.frombuffer(self._buffer, dtype=dtype, count=count, offset=key[2]).view(shape)
             taken = self._taken[key] = tensor, view_of(tensor, "the weight")
         return taken
-
-    def one_row(
-        self, shape: tuple[int, ...], dtype: torch.dtype, outputs: int, sums_dtype: torch.dtype
-    ) -> tuple[Described, Described]:
-        """A place for a product's input, and one for its result."""
-        key = shape, dtype, outputs, sums_dtype
-        if (row := self._rows.get(key)) is None:
-            with torch.inference_mode(False):
-                x = torch.empty(shape, dtype=dtype, device="cpu")
-                sums = x.new_empty((*shape[:-1], outputs), dtype=sums_dtype)
-            row = self._rows[key] = (x, view_of(x, "the input")), (sums, view_of(sums, "the result"))
-        return row
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Workspace, ()

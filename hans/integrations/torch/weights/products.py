@@ -1,6 +1,5 @@
 """The operations that need less than the whole weight, decoded. Each returns None where it does not apply."""
 
-from functools import cache
 from itertools import pairwise
 
 import torch
@@ -8,22 +7,12 @@ from torch.nn.functional import linear as plain_linear
 
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.view import view_of
+from hans.integrations.torch.weights.processor import Kernel, kernel_for
 from hans.integrations.torch.weights.team import on_torch_threads
 from hans.integrations.torch.weights.view import View
-from hans.ops._dot_products import dot_compressed_rows
+from hans.ops._dot_products import dot_compressed_at
 
-_FEW_ROWS = 8  # up to here, reading the weight costs more than a matrix product saves
-_FEW_ROWS_WIDENED = 32  # the same where that product first needs the weight as float32
 _TILE_ELEMENTS = 1 << 21  # stays in the last cache between its decoding and its product
-
-
-@cache
-def _has_matrix_kernel(dtype: torch.dtype) -> bool:
-    """False where torch is known to compute each output as one dot product, at a sixth of float32's speed."""
-    if dtype is torch.float32 or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        return True
-    name = "_is_mkldnn_bf16_supported" if dtype is torch.bfloat16 else "_is_mkldnn_fp16_supported"
-    return not hasattr(torch.ops.mkldnn, name) or bool(getattr(torch.ops.mkldnn, name)())
 
 
 def is_plain(x: object, dtype: torch.dtype) -> bool:
@@ -46,23 +35,40 @@ def linear(x: torch.Tensor, weight: View, bias: torch.Tensor | None) -> torch.Te
         return None
     if bias is not None and not (is_plain(bias, dtype) and bias.shape == (outputs,)):
         return None
-    if not settings.exact and shape.numel() == length:
-        sums_dtype = dtype if bias is None else torch.float32
-        (row, row_view), (sums, sums_view) = settings.workspace.one_row(shape, dtype, outputs, sums_dtype)
-        row.copy_(x)
-        on_torch_threads(dot_compressed_rows, row_view, matrix, sums_view)
-        return sums.clone() if bias is None else (sums + bias).to(dtype)
-    has_kernel = _has_matrix_kernel(dtype)
+    count, kernel = shape.numel() // length, kernel_for(dtype)
     if settings.exact:
         if not x.is_contiguous() or len(shape) == 1:  # torch has other routes for these
             return None
         # A matrix kernel's order of summation may depend on the shape, so it gets the whole weight.
-        return _by_tiles(x, matrix, weight, bias, 1 if has_kernel else _tile_count(weight))
-    if x.numel() <= length * (_FEW_ROWS if has_kernel else _FEW_ROWS_WIDENED):
-        out = x.new_empty((*shape[:-1], outputs), dtype=dtype if bias is None else torch.float32)
-        on_torch_threads(dot_compressed_rows, view_of(x, "the input"), matrix, view_of(out, "the result"))
-        return out if bias is None else out.add_(bias).to(dtype)  # rounded once
-    if has_kernel:
+        is_by_dots = kernel is Kernel.DOTS or (kernel is Kernel.EMULATED and count == 1 and bias is None)
+        return _by_tiles(x, matrix, weight, bias, _tile_count(weight) if is_by_dots else 1)
+    if count <= few_rows(kernel) and (out := _directly(x, count, matrix, bias)) is not None:
+        return out
+    return _decoding(x, matrix, weight, bias)
+
+
+def few_rows(kernel: Kernel) -> int:
+    """Up to here, decoding costs more than a matrix product saves. Widening the weight costs more still."""
+    return 8 if kernel is Kernel.NATIVE else 32
+
+
+def _directly(
+    x: torch.Tensor, count: int, matrix: CompressedTensor, bias: torch.Tensor | None
+) -> torch.Tensor | None:
+    x = x.resolve_neg().contiguous()
+    shape, has_bias = (*x.shape[:-1], matrix._shape[0]), bias is not None
+    out = x.new_empty(shape, dtype=torch.float32) if has_bias else x.new_empty(shape)
+    if not (address := x.data_ptr()):  # autograd's zeros have no memory
+        return None
+    if not on_torch_threads(dot_compressed_at, address, count, matrix, out.data_ptr(), has_bias):
+        return None
+    return out if bias is None else out.add_(bias).to(x.dtype)  # rounded once
+
+
+def _decoding(
+    x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None
+) -> torch.Tensor:
+    if kernel_for(x.dtype) is Kernel.NATIVE:
         return _by_tiles(x, matrix, weight, bias, _tile_count(weight, 8 * _TILE_ELEMENTS))
     return _by_tiles(x.float(), matrix, weight, None if bias is None else bias.float(), _tile_count(weight))
 

@@ -25,7 +25,7 @@ def _team_entry() -> int:
         return 0
 
 
-def on_torch_threads(kernel: Callable[..., Any], *arguments: Any) -> None:
+def on_torch_threads(kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `kernel(*arguments, threads)`."""
     threads = torch.get_num_threads()
-    call_on_team(_team_entry(), threads, kernel, (*arguments, threads))
+    return call_on_team(_team_entry(), threads, kernel, (*arguments, threads))
