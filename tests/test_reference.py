@@ -175,8 +175,8 @@ UNKNOWN_BUFFERS = [
 ]
 UNKNOWN_CONTAINERS = [
     (container_of(version=2), "version 2", "version 2"),
-    (container_of(flags=4), "flags 0x04", "flags 4"),
-    (container_of(kind=4), "kind 4", "record kind 4"),
+    (container_of(flags=0x80), "flags 0x80", "flags 128"),
+    (container_of(kind=9), "kind 9", "record kind 9"),
 ]
 
 

@@ -18,7 +18,7 @@ from fuzz import parts
 from fuzz.checks import MAX_OUTPUT, Pipe, attempt, restored, tensors_of
 from fuzz.repair import resealed_frame
 from fuzz.targets.model_file import arrays, gguf_file, safetensors_parts
-from hans import compress_file, save_file
+from hans import compress_file, save, save_file
 from hans.cli import info, verify
 from hans.cli.arguments import parse
 from hans.codec import Frame, checksum
@@ -29,17 +29,19 @@ from hans.files.container.in_place import Container
 from hans.files.io.sources import open_source
 from tests.codec.samples import bell
 
-KEEP_LISTS, WITH_BASE, AS_JSON, INDEX_IS_ZSTD = 2, 4, 8, 16
+KEEP_LISTS, WITH_BASE, AS_JSON, INDEX_IS_ZSTD, AS_LINK = 2, 4, 8, 16, 32
 RECORD = struct.Struct(
     "<BBII"
 )  # kind, note length, original length, content; the note and the payload follow
 BASE = {"w": bell((10, 16)).astype("f2")}
+WIDER = {"w": BASE["w"].astype("f4")}
 
 
 @functools.cache
 def _folder():
     folder = tempfile.TemporaryDirectory()
     save_file(BASE, Path(folder.name, "base"))
+    save_file(BASE, Path(folder.name, "last"), base=WIDER)
     return folder
 
 
@@ -62,6 +64,9 @@ def run(data):
         in_place = attempt(lambda: Container(open_source(io.BytesIO(container)), None, 1).read(0, MAX_OUTPUT))
         assert in_place == original
     attempt(tensors_of, container, base=base)
+    if options & AS_LINK:
+        last = attempt(restored, _path("last"), base=[_path("base"), io.BytesIO(container)])
+        assert last is None or last.endswith(BASE["w"].tobytes())
     Path(_path("input")).write_bytes(container)
     flags = ["--json"] if options & AS_JSON else []
     with contextlib.redirect_stdout(io.StringIO()):
@@ -116,3 +121,6 @@ def seeds():
             yield parts.join(options | parts.AS_IT_IS, output.getvalue())
             yield parts.join(options | KEEP_LISTS, start, text, *listed)
             yield parts.join(options | KEEP_LISTS | INDEX_IS_ZSTD, start, zstandard.compress(text), *listed)
+    for base in (BASE, {"w": np.asfortranarray(BASE["w"]), "tied": BASE["w"]}):  # long notes
+        for tensors in (WIDER, WIDER | {"tied": WIDER["w"]}):
+            yield parts.join(WITH_BASE | AS_LINK, *disassembled(save(tensors, base=base)))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hans.api.cast_bases import cast, decode_against, needs_cast
 from hans.api.host_copies import HostCopies
 from hans.codec import Frame, FrameSet, encode_frame
 from hans.core.devices import common_device, framework_of, is_rocm, result_device
@@ -17,8 +18,9 @@ def compress(
     """Compress an array, a tensor or raw bytes, losslessly.
 
     `level` is "fastest", "fast" or "small". `dtype` says what raw bytes (or a uint8 array) hold, so that they
-    compress as well as the typed array would. `base` is an earlier version of `x`, of the same size: the
-    result is then a delta, and `decompress` needs that base too. The result is the same at any thread count.
+    compress as well as the typed array would. `base` is an earlier version of `x`, of the same size, and
+    perhaps of another float type: the result is then a delta, and `decompress` needs that base too. The
+    result is the same at any thread count.
     """
     view = view_of(x, "x")
     coded_as, shape = view.dtype, view.shape
@@ -27,7 +29,9 @@ def compress(
             raise ParameterError(f"dtype labels raw bytes, but x already has dtype {coded_as}, not {label}")
         coded_as, shape = label, ()
     base_view = None if base is None else view_of(base, "base")
-    if base_view is not None and (base_view.nbytes != view.nbytes or _types_differ(base_view, view)):
+    if base_view is not None and needs_cast(base_view, view.dtype, view.nbytes):
+        base_view = cast(base_view, base_view.dtype, view.dtype)
+    elif base_view is not None and (base_view.nbytes != view.nbytes or _types_differ(base_view, view)):
         raise ParameterError(f"base is {_summary(base_view)}, and must match x, which is {_summary(view)}")
     return encode_frame(view, coded_as, shape, level, base_view, threads)
 
@@ -70,7 +74,7 @@ def decompress(
         target = view_of(out, "out")
         if framework == "pt":
             target.advise_huge_pages()
-    frames.read_into(0, target, base_view, threads)
+    decode_against(base_view, frame, lambda earlier: frames.read_into(0, target, earlier, threads))
     return out
 
 
@@ -92,7 +96,12 @@ def _decompress_on_gpu(
         out = gpu.empty(frame.shape, frame.dtype) if out is None else out
         base_view = None if base is None else gpu.view(base, "base")
         target = _check_out(gpu.writable_view(out, "out"), frame, source, base_view)
-        decode_into(gpu, frames, target, base_view, threads)
+        decode_against(
+            base_view,
+            frame,
+            lambda earlier: decode_into(gpu, frames, target, earlier, threads),
+            lambda view: gpu.read(view, 0, view.nbytes),
+        )
     return out
 
 

@@ -11,6 +11,8 @@ from hans._version import __version__
 from hans.codec import LEVELS
 from hans.core.errors import ParameterError
 
+_BASE = "the earlier model that a delta is against; repeat it for a chain, the oldest first"
+_OLD_BASE = "the input is a delta against this, or this chain: move it to --base"
 _RUN = "run a command, with the restored file or folder in place of {}"
 _CACHE = "compress, restore or list the models in the Hugging Face cache"
 _RUN_USAGE = "hans run [options] PATH -- COMMAND ..."
@@ -88,9 +90,9 @@ def _build_parser() -> argparse.ArgumentParser:
         if name == "decompress":
             add("--max-output-size", type=_size, metavar="SIZE", help="refuse to write more, such as 20G")
         if name in ("compress", "decompress", "verify"):
-            add("--base", metavar="PATH", help="the earlier model that a delta is against")
+            add("--base", action="append", metavar="PATH", help=_BASE)
         if name == "compress":
-            add("--old-base", metavar="PATH", help="the input is a delta against this: move it to --base")
+            add("--old-base", action="append", metavar="PATH", help=_OLD_BASE)
             hub = command.add_argument_group("Hub models").add_argument
             hub("--revision", metavar="REVISION", help="a branch, tag or commit; default: main")
             hub("--include", action="append", metavar="GLOB", help="fetch only these files; may be repeated")
@@ -107,7 +109,7 @@ def _build_parser() -> argparse.ArgumentParser:
 def _add_run(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("inputs", nargs="*", metavar="PATH", help="a compressed file or folder, or a cached Hub model")
-    add("--base", metavar="PATH", help="the earlier model that a delta is against")
+    add("--base", action="append", metavar="PATH", help=_BASE)
     add("--dir", metavar="FOLDER", help="restore under this folder; default: in memory")
     add("--cache-dir", metavar="FOLDER", help="where a Hub model is; default: the Hub library's cache")
     _add_storage_option(command)

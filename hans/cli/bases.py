@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from hans.core.errors import ParameterError
@@ -11,7 +12,7 @@ from hans.core.pending_file import is_path
 from hans.files.container import records
 from hans.files.container.base import Base, open_base
 from hans.files.container.base_hint import BaseHint
-from hans.files.container.base_location import pinned_commit
+from hans.files.container.base_location import pinned_commit, reached_base
 from hans.files.container.batches import Options
 from hans.files.container.guards import check_safe
 from hans.files.container.unpacking import spool
@@ -67,29 +68,40 @@ def _check_options(arguments: argparse.Namespace, source: Any, target: Any, is_h
 
 
 def _open(
-    arguments: argparse.Namespace, location: Any, commit: str | None, cleanup: ExitStack
+    arguments: argparse.Namespace, chain: list[Any] | None, delta: Any, cleanup: ExitStack
 ) -> Base | None:
+    reach = partial(_reached, arguments)
+    return cleanup.enter_context(open_base(chain, arguments.threads, delta=delta, reach=reach))
+
+
+@contextmanager
+def _reached(
+    arguments: argparse.Namespace, location: Any, delta: Any
+) -> Iterator[tuple[Any, BaseHint | None]]:
+    """As in Python, but with the command's progress and limits."""
     if not (named := on_hub(location)):
-        return cleanup.enter_context(open_base(location, arguments.threads))
+        with reached_base(location, None) as reached:
+            yield reached
+        return
     from hans.cli.hub import fetched
     from hans.files.hub.fetching import Request
 
     model, revision = named
-    request = Request(model, revision or commit, may_be_partial=arguments.command != "compress")
-    snapshot = cleanup.enter_context(fetched(arguments, request))
-    hint = BaseHint(model, snapshot.commit)
-    return cleanup.enter_context(open_base(snapshot.folder, arguments.threads, hint))
+    limit = getattr(arguments, "max_output_size", None)
+    commit = revision or (None if delta is None else pinned_commit(delta, model, limit))
+    with fetched(
+        arguments, Request(model, commit, may_be_partial=arguments.command != "compress")
+    ) as snapshot:
+        yield snapshot.folder, BaseHint(model, snapshot.commit)
 
 
 def _with_its_base(
-    arguments: argparse.Namespace, delta: Any, location: Any, cleanup: ExitStack
+    arguments: argparse.Namespace, delta: Any, chain: list[Any] | None, cleanup: ExitStack
 ) -> tuple[Any, Base | None]:
-    commit = None
-    if (named := on_hub(location)) and not named[1]:
-        if not (is_path(delta) and os.path.isdir(delta)):
-            delta = _seekable(delta, cleanup)
-        commit = pinned_commit(delta, named[0], getattr(arguments, "max_output_size", None))
-    return delta, _open(arguments, location, commit, cleanup)
+    named = on_hub(chain[-1]) if chain else None
+    if named and not named[1] and not (is_path(delta) and os.path.isdir(delta)):
+        delta = _seekable(delta, cleanup)
+    return delta, _open(arguments, chain, delta, cleanup)
 
 
 def _seekable(delta: Any, cleanup: ExitStack) -> Any:

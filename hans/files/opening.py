@@ -8,6 +8,7 @@ from hans.core.errors import ParameterError, missing
 from hans.files.container import records
 from hans.files.container.base import open_base
 from hans.files.container.base_hint import missing_base
+from hans.files.container.base_links import BaseLike
 from hans.files.container.in_place import Container
 from hans.files.container.unpacking import spool
 from hans.files.io.sources import PathOrFile, PipeSource, open_source
@@ -21,7 +22,7 @@ def open(
     mode: str = "rb",
     *,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     storage_options: StorageOptions = None,
 ) -> BinaryIO:

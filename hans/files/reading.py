@@ -22,6 +22,7 @@ from hans.core.view import view_of
 from hans.cuda.opening import open_gpu
 from hans.files.container.base import open_base, open_model
 from hans.files.container.base_hint import missing_base, wrong_base
+from hans.files.container.base_links import BaseLike
 from hans.files.container.in_place import Container
 from hans.files.formats import detect
 from hans.files.formats._tensor import Tensor, row_major
@@ -57,7 +58,7 @@ class safe_open:
         *,
         filename: PathOrFile | None = None,
         backend: str = "mmap",
-        base: PathOrFile | None = None,
+        base: BaseLike | None = None,
         threads: int | None = None,
         max_output_size: int | None = None,
         storage_options: StorageOptions = None,
@@ -239,7 +240,7 @@ def load_file(
     *,
     filename: PathOrFile | None = None,
     backend: str = "mmap",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
     storage_options: StorageOptions = None,
@@ -264,7 +265,7 @@ def load(
     framework: str = "np",
     *,
     device: Any = "cpu",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
 ) -> dict[str, Any]:

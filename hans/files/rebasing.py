@@ -39,6 +39,9 @@ def original_of(
         check_replaceable(dst, each)
     if is_folder:
         _check_folders(Path(src), dst)
+    for member in _members(src) if is_folder else [src]:  # a delta can be a link of the new base
+        if base and base.earlier:
+            check_safe(member, None, base, is_compressing=True)
     # Beside the result, since a model is often too large for the system's temporary folder.
     is_stored = is_path(dst) and (os.path.isfile(dst) or os.path.isdir(dst) or not os.path.exists(dst))
     if is_stored and not is_folder and not overwrite:

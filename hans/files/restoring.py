@@ -10,6 +10,7 @@ from hans.core.errors import missing
 from hans.core.pending_file import is_path
 from hans.files.container import records
 from hans.files.container.base import open_base
+from hans.files.container.base_links import BaseLike
 from hans.files.container.batches import Options
 from hans.files.container.in_place import Container
 from hans.files.container.scattering import scatter
@@ -29,7 +30,7 @@ _PIPE_STEP = 64 << 20  # a pipe does not tell its size, so room is asked for in 
 def restored(
     source: PathOrFile,
     *,
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     dir: PathLike | None = None,
     threads: int | None = None,
     storage_options: StorageOptions = None,

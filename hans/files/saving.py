@@ -15,8 +15,9 @@ from hans.core.errors import ParameterError
 from hans.core.limits import MAX_TENSORS
 from hans.core.view import TensorView, view_of
 from hans.files.container.base import open_base
+from hans.files.container.base_links import BaseLike
 from hans.files.container.batches import Options
-from hans.files.container.guards import check_safe
+from hans.files.container.guards import check_is_a_copy, check_safe
 from hans.files.container.packing import pack
 from hans.files.formats import safetensors
 from hans.files.formats.problems import NotUnderstood
@@ -44,7 +45,7 @@ def save(
     *,
     tensor_dict: Mapping[str, Any] | None = None,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
 ) -> bytes:
     """The bytes that `save_file` would write."""
@@ -61,7 +62,7 @@ def save_file(
     tensor_dict: Mapping[str, Any] | None = None,
     filename: PathOrFile | None = None,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
 ) -> None:
     """Save NumPy arrays or torch tensors, of any strides. Equal tensors are stored once.
@@ -90,6 +91,7 @@ def save_file(
     source = _JoinedViews([view_of(header, "header"), *views.values()], name_of(path))
     with open_base(base, threads) as opened:
         check_safe(None, path, opened, is_compressing=True)
+        check_is_a_copy(tensors, opened)
         with open_output(path, overwrite=True) as output:
             pack(source, output.write, level, opened, "", Options(threads), contents)
 

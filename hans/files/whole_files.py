@@ -3,6 +3,7 @@
 from hans.codec import check_level
 from hans.core.results import check_output_size
 from hans.files.container.base import open_base
+from hans.files.container.base_links import BaseLike
 from hans.files.container.batches import Options
 from hans.files.converting import convert
 from hans.files.io.locations import located
@@ -17,17 +18,18 @@ def compress_file(
     dst: PathOrFile,
     *,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     overwrite: bool = False,
     threads: int | None = None,
-    old_base: PathOrFile | None = None,
+    old_base: BaseLike | None = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Compress a file or a folder, so that `decompress_file` restores it byte for byte.
 
     `src` and `dst` are paths or binary file objects, pipes included. `base` is an earlier version of the
-    model, as a file or a folder, plain or compressed; restoring then needs it too. A path gets its file
-    complete or not at all. A truncated model or a Git LFS pointer is compressed with a warning.
+    model, as a file or a folder, plain or compressed, or as a mapping of names to tensors; restoring then
+    needs it too. A base that is a delta is given with its own, in a list from the oldest on. A path gets its
+    file complete or not at all. A truncated model or a Git LFS pointer is compressed with a warning.
 
     With `old_base`, `src` is a delta against that, and `dst` restores to the same original without it.
 
@@ -47,7 +49,7 @@ def decompress_file(
     src: PathOrFile,
     dst: PathOrFile,
     *,
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     overwrite: bool = False,
     threads: int | None = None,
     max_output_size: int | None = None,

@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import IO, Any, cast
 
 import fsspec
@@ -17,6 +16,7 @@ from hans.codec import check_level
 from hans.core.errors import ParameterError
 from hans.files import opening
 from hans.files.container.base import open_base
+from hans.files.container.base_links import PathChain, absolute_paths
 from hans.files.container.records import is_container
 from hans.files.io.sources import PathLike, open_source
 
@@ -31,10 +31,10 @@ class CompressedCheckpointIO:
     """
 
     def __init__(
-        self, *, level: str = "fast", base: PathLike | None = None, threads: int | None = None
+        self, *, level: str = "fast", base: PathChain | None = None, threads: int | None = None
     ) -> None:
         self._level, self._threads = check_level(level), threads
-        self._base = None if base is None else Path(base).absolute()
+        self._base = absolute_paths(base)
         with open_base(self._base, threads):  # a bad base is refused now, and not hours later
             pass
 

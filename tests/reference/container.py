@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from .base_note import base_for
+from .base_note import base_for, is_long
 from .container_index import read_index
 from .conventions import Cursor, crc, require, require_known
 from .features import meet
 from .frame import HAS_BASE, read_frame
 
 MAGIC = b"\x89HNS"
-MAY_COPY, MAY_HAVE_BASE = 1, 2
+MAY_COPY, MAY_HAVE_BASE, MAY_HAVE_LONG_NOTES = 1, 2, 4
 FRAME, COPY, INDEX = 1, 2, 3
 
 
@@ -30,13 +30,13 @@ class Record(NamedTuple):
 
 
 def read_container(data, base=None):
-    """`base` is the base model, as {place: {(dtype, tensor name): bytes}}."""
+    """`base` is the base model, as {place: {(dtype, tensor name): Tensor}}."""
     cursor = Cursor(data)
     require_known(cursor.take(4) == MAGIC, "magic", data[:4])
     version, flags = cursor.u8(), cursor.u8()
     cursor.check("preamble")
     require_known(version == 1, "version", version)
-    require_known(flags < 4, "flags", flags)
+    require_known(flags < 8, "flags", flags)
     meet("container flags", flags)
 
     original, records = bytearray(), []
@@ -60,13 +60,13 @@ def read_container(data, base=None):
     return Container(bytes(original), *read_index(record.payload, records, bytes(original)))
 
 
-def read_base_model(path):
-    """Lists a container, or a folder of them, as a base. Its tensors are row-major, and of listed dtypes."""
+def read_base_model(path, earlier=None):
+    """Lists a container, or a folder of them, as a base. `earlier` is its own base, if it is a delta."""
     root, files = (path, path.rglob("*.hans")) if path.is_dir() else (path.parent, [path])
     model = {}
     for file in files:
-        place, tensors = file.relative_to(root).as_posix(), read_container(file.read_bytes()).tensors
-        model[place.removesuffix(".hans")] = {(x.dtype, name): x.content for name, x in tensors.items()}
+        place, tensors = file.relative_to(root).as_posix(), read_container(file.read_bytes(), earlier).tensors
+        model[place.removesuffix(".hans")] = {(x.dtype, name): x for name, x in tensors.items()}
     return model
 
 
@@ -84,6 +84,7 @@ def _read_record(cursor, start):
 
 def _read_framed(record, flags, base):
     require(not record.note or flags & MAY_HAVE_BASE, "the preamble announces a base")
+    require(not is_long(record.note) or flags & MAY_HAVE_LONG_NOTES, "the preamble announces long notes")
     frame = read_frame(record.payload, base_for(record.note, record.size, base) if record.note else None)
     require(bool(frame.flags & HAS_BASE) == bool(record.note), "only a frame with a base has a note")
     require(len(frame.content) == record.size, "a frame has its record's size")

@@ -19,6 +19,7 @@ class Tensor(NamedTuple):
     shape: list
     content: bytes
     declared: list | None
+    strides: list | None
 
 
 def read_index(payload, records, original):
@@ -68,4 +69,4 @@ def _read_tensor(original, dtype, shape, offset, strides, declared):
         )
         content = b"".join(original[start : start + itemsize] for start in starts)
     require(len(content) == size, "a tensor lies within the original")
-    return Tensor(dtype, shape, content, declared)
+    return Tensor(dtype, shape, content, declared, strides)

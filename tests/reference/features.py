@@ -82,6 +82,16 @@ CHANGES_VALUES = {
     "changes": ["drop", "far"],
 }
 CHANGES_FEATURES = frozenset((topic, value) for topic, values in CHANGES_VALUES.items() for value in values)
+LONG_NOTE_VALUES = {
+    "long note": ["cast", "axes", "several names", "a later name"],
+    **dict.fromkeys(
+        ["cast from", "cast to"],
+        ("float64", "float32", "float16", "bfloat16", "float8_e5m2", "float8_e4m3fn"),
+    ),
+}
+LONG_NOTE_FEATURES = frozenset(
+    (topic, value) for topic, values in LONG_NOTE_VALUES.items() for value in values
+)
 
 _met = set()
 

@@ -1,6 +1,7 @@
 """One file of a base, and the proof that what was read of it is still there."""
 
 import os
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from hans.codec import checksum
 from hans.core.errors import MismatchError
 from hans.core.pending_file import is_path
 from hans.core.pool import run_tasks
+from hans.files.container.base_hint import changed_base
 from hans.files.io.sources import DescriptorSource, Range, Source, new_buffer, open_source
 from hans.files.io.write_times import make_writes_show
 
@@ -24,7 +26,7 @@ class BaseFile(Source):
         self.name, self.size = source.name, source.size
         self.is_remote = source.is_remote
         self.is_watched = True
-        self._reads: list[tuple[int, int, int]] = []  # offset, size and checksum, while watched
+        self._reads = array("Q")  # while watched, the offset, size and checksum of each, end to end
         self._reads_checked = 0
         self._stamp = _stamp_of(source)
         self._reads_in_doubt: int | None = None  # how many came before the stamp would have shown any write
@@ -44,7 +46,7 @@ class BaseFile(Source):
             with self._as_it_is_now() as source:
                 count = source.read_into(offset, buffer)
         if self.is_watched and count:
-            self._reads.append((offset, count, checksum(buffer[:count])))
+            self._reads.extend((offset, count, checksum(buffer[:count])))
         return count
 
     def expect(self, ranges: Iterable[Range], *, at_once: bool = False) -> None:
@@ -53,11 +55,14 @@ class BaseFile(Source):
 
     def check_unchanged(self, threads: int | None, again: bool) -> None:
         """Reads again as much as the file's times leave in doubt."""
+        if not self.is_watched:
+            return
         with self._as_it_is_now() as source:
-            stamp, reads = _stamp_of(source), self._reads
+            stamp, log = _stamp_of(source), self._reads[:]
             if stamp and stamp == self._stamp:
-                reads = reads[0 if again else self._reads_checked : self._reads_in_doubt]
-            reads = sorted(set(reads))  # going back in a gzip file starts it over
+                log = log[0 if again else self._reads_checked : self._reads_in_doubt]
+            # In order, since going back in a gzip file starts it over.
+            reads = sorted(set(zip(log[::3], log[1::3], log[2::3], strict=True)))
 
             def compare(task: int, _worker: int) -> None:
                 offset, size, expected = reads[task]
@@ -95,7 +100,7 @@ class BaseFile(Source):
             yield source
 
     def _changed(self) -> MismatchError:
-        return MismatchError(f"the base {self.name} changed while it was in use")
+        return changed_base(self.name)
 
 
 def _stamp_of(source: Source) -> tuple[int, ...] | None:

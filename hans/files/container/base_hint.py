@@ -17,6 +17,10 @@ _COMMON_NAME = re.compile(
 )
 
 
+class ExplainedMismatchError(MismatchError):
+    """The fault is within the base, so the name that a delta has for that would only mislead."""
+
+
 class BaseHint(NamedTuple):
     """A stranger's text, when it is read from a file: it is shown, and nothing is opened by it."""
 
@@ -61,7 +65,11 @@ def missing_base(name: str, hint: BaseHint | None = None) -> MismatchError:
 
 
 def wrong_base(error: MismatchError, hint: BaseHint | None) -> MismatchError:
-    return MismatchError(f"{error}{_naming(hint)}")
+    return error if isinstance(error, ExplainedMismatchError) else MismatchError(f"{error}{_naming(hint)}")
+
+
+def changed_base(name: str) -> MismatchError:
+    return ExplainedMismatchError(f"the base {name} changed while it was in use")
 
 
 def _naming(hint: BaseHint | None) -> str:

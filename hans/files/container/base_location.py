@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from hans.files.io.locations import located
 from hans.files.io.sources import Source, name_of, open_source
 from hans.files.io.urls import is_url
 from hans.files.io.walk import walk
+
+Reach = Callable[[Any, Any], AbstractContextManager[tuple[Any, BaseHint | None]]]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,23 @@ def check_safe(source: Any, target: Any, base: Base | None, is_compressing: bool
         raise ParameterError(f"{name_of(target)} is the source itself")
     if base and base.holds(target):
         raise ParameterError(f"{name_of(target)} is part of the base, which the result would need")
+
+
+def check_is_a_copy(tensors: Mapping[str, Any], base: Base | None) -> None:
+    """A state_dict shares its model's memory, and so follows it through training."""
+    if not base or base.mapping is None:
+        return
+    from hans.files.container.base_mapping import shared_bytes  # the command has no use for it
+
+    shared, total = shared_bytes(tensors, base.mapping)
+    problem = (
+        "the base shares its memory with the tensors that are saved, so the delta could not be restored once"
+        " they change: copy the base first, as copy.deepcopy does"
+    )
+    if shared == total > 0:
+        raise ParameterError(problem)
+    if 100 * shared > 99 * total:  # the rest may be buffers that were replaced, or all that is being trained
+        warnings.warn(problem, stacklevel=3)
 
 
 def check_replaceable(folder: Any, base: Base | None) -> None:

@@ -60,7 +60,8 @@ def pack(
             f"{source.name}: no tensor has its name and dtype in the base {base.name}", stacklevel=2
         )
     flags = records.HAS_COPIES * plan.has_copies | records.HAS_BASE * plan.has_base
-    write(memoryview(records.preamble(flags | records.HAS_BLOCKS * plan.has_quantised)))
+    flags |= records.HAS_LONG_NOTES * plan.has_long_notes | records.HAS_BLOCKS * plan.has_quantised
+    write(memoryview(records.preamble(flags)))
     pieces = iter(plan)
     repeated: dict[int, int] = {}
     with Batches(write, options.threads) as batches:

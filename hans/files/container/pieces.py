@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from hans.core.dtypes import UINT8, DType
 from hans.files.container.base import Base
-from hans.files.container.records import MAX_PIECE, base_note, fits_note
+from hans.files.container.base_matching import match_blocks
+from hans.files.container.base_notes import is_long
+from hans.files.container.records import MAX_PIECE, base_note
 from hans.files.formats._tensor import Tensor
 from hans.files.formats.contents import Contents
 from hans.files.io._gathering import sample_checksums
@@ -43,12 +45,8 @@ class Plan:
         self._blocks = _disjoint(contents.blocks)
         self._copies = {} if source.size is None else _find_repeats(source, self._blocks, source.size)
         self._repeated = {original.offset for original in self._copies.values()}
-        self._matches = {
-            block.offset: match
-            for block in self._blocks
-            if base and block.offset not in self._copies and (match := base.match(block, place))
-            if fits_note(match[0])
-        }
+        self._matches = match_blocks(base, contents, self._blocks, self._copies, place) if base else {}
+        self.has_long_notes = any(is_long(key) for key, _ in self._matches.values())
         originals = [block for block in self._blocks if block.declared and block.offset not in self._copies]
         self._quantised = _plan_quantised(originals, level, base, place)
         predicted = [each.weights.key for each in self._quantised.values() if each.weights]

@@ -14,8 +14,7 @@ from hans.files.io.sources import Source
 from hans.files.io.suffixes import SUFFIX as SUFFIX
 
 VERSION = 1
-HAS_COPIES, HAS_BASE = 1, 2
-HAS_BLOCKS = 8
+HAS_COPIES, HAS_BASE, HAS_LONG_NOTES, HAS_BLOCKS = 1, 2, 4, 8
 MAX_PIECE = 2 << 20  # bytes of the original in one record
 RUN = 256 << 10  # bytes; shorter records are coded together, up to this much
 MAX_NOTE = 0xFFFF
@@ -78,7 +77,7 @@ def read_flags(source: Source) -> int:
         raise CorruptDataError(f"{source.name} is truncated, or its first bytes are damaged")
     if start[4] != VERSION:
         raise unknown(source.name, f"format version {start[4]}")
-    if start[5] & ~(HAS_COPIES | HAS_BASE | HAS_BLOCKS):
+    if start[5] & ~(HAS_COPIES | HAS_BASE | HAS_LONG_NOTES | HAS_BLOCKS):
         raise unknown(source.name, f"unknown flags {start[5]:#04x}")
     return start[5]
 

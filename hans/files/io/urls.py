@@ -60,6 +60,8 @@ def with_options(location: Any, options: StorageOptions) -> Any:
 
 def for_base(base: Any, source: Any, options: StorageOptions) -> Any:
     """Options hold credentials, so those of a remote source go only to a base on the same service."""
+    if isinstance(base, list | tuple):
+        return [for_base(link, source, options) for link in base]
 
     def service(location: Any) -> str:
         scheme, _, rest = shown(str(location)).lower().partition("://")

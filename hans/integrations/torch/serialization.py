@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from hans.files import reading, saving
+from hans.files.container.base_links import BaseLike
 from hans.files.io.sources import PathOrFile
 from hans.files.io.urls import StorageOptions
 
@@ -19,7 +20,7 @@ def save(
     metadata: Metadata = None,
     *,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
 ) -> bytes:
     """The bytes that `save_file` would write."""
@@ -32,7 +33,7 @@ def save_file(
     metadata: Metadata = None,
     *,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
 ) -> None:
     """Tensors may have any strides, and may share memory."""
@@ -46,7 +47,7 @@ def save_model(
     force_contiguous: bool = True,
     *,
     level: str = "small",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
 ) -> None:
     """Of tied weights one is saved, and the metadata maps the other names to it.
@@ -64,7 +65,7 @@ def save_model(
 def load(
     data: bytes,
     *,
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
 ) -> dict[str, torch.Tensor]:
@@ -77,7 +78,7 @@ def load_file(
     device: Any = "cpu",
     *,
     backend: str = "mmap",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
     storage_options: StorageOptions = None,
@@ -102,7 +103,7 @@ def load_model(
     device: Any = "cpu",
     *,
     backend: str = "mmap",
-    base: PathOrFile | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
     storage_options: StorageOptions = None,

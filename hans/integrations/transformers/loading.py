@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hans.core.errors import ParameterError, UnsupportedFormatError
+from hans.files.container.base_links import BaseLike
 from hans.files.folders.members import find_member
 from hans.files.io.sources import PathLike
 from hans.integrations.torch.weights.loading import compressing_on_arrival
@@ -24,7 +25,7 @@ def from_pretrained(
     folder: PathLike,
     model_class: Any = None,
     *,
-    base: PathLike | None = None,
+    base: BaseLike | None = None,
     threads: int | None = None,
     max_output_size: int | None = None,
     keep_compressed: bool = False,

@@ -8,8 +8,8 @@ from typing import Any
 
 from hans.core.errors import CorruptDataError, ParameterError, UnsupportedFormatError
 from hans.core.results import check_output_size
+from hans.files.container.base_links import BaseLike
 from hans.files.folders.members import find_member
-from hans.files.io.sources import PathLike
 from hans.files.restoring import original_size, restored
 from hans.integrations.transformers.checkpoint_folders import containers
 
@@ -37,7 +37,7 @@ def load(
     model_class: Any,
     root: Path,
     options: dict[str, Any],
-    base: PathLike | None,
+    base: BaseLike | None,
     threads: int | None,
     max_output_size: int | None,
 ) -> Any:

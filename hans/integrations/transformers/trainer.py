@@ -13,6 +13,7 @@ from transformers import TrainerCallback
 from hans.codec import check_level
 from hans.core.errors import HansError, ParameterError
 from hans.files.container.base import open_base
+from hans.files.container.base_links import PathChain, absolute_paths
 from hans.files.container.batches import Options
 from hans.files.io.sources import PathLike
 from hans.files.restoring import restored
@@ -34,7 +35,7 @@ class CompressCheckpoints(TrainerCallback):
         trainer: Any,
         *,
         level: str = "fast",
-        base: PathLike | None = None,
+        base: PathChain | None = None,
         dir: PathLike | None = None,
         threads: int | None = None,
     ) -> None:
@@ -43,12 +44,12 @@ class CompressCheckpoints(TrainerCallback):
         if isinstance(getattr(trainer.train, "__self__", None), CompressCheckpoints):
             raise ParameterError("this Trainer already has a CompressCheckpoints")
         self._trainer, self._level, self._dir, self._threads = trainer, check_level(level), dir, threads
-        self._base = None if base is None else Path(base).absolute()
+        self._base = absolute_paths(base)
         self._run = Path(trainer.args.output_dir)
         self._limit: int | None = None
         self._resumed = ExitStack()
-        if self._base:
-            folders.check_base(self._base, self._run)
+        for link in self._base or ():
+            folders.check_base(link, self._run)
         with self._settings():  # a bad base is refused now, and not hours later
             pass
         # The Trainer reads checkpoints at two points where it calls no callback.

@@ -14,10 +14,10 @@ import torch
 from hans.core.errors import CorruptDataError, ParameterError
 from hans.core.results import check_output_size
 from hans.files.container.base import open_base
+from hans.files.container.base_links import BaseLike
 from hans.files.container.batches import Options
 from hans.files.folders.members import check_members, find_member, is_listed, missing_member
 from hans.files.folders.names import find_entry
-from hans.files.io.sources import PathLike
 from hans.files.reading import safe_open
 from hans.files.transfer import Settings
 from hans.integrations.transformers.later_saves import check_twin, is_compressed, two_models
@@ -35,7 +35,7 @@ class WeightFiles:
 
     @contextmanager
     def open(
-        self, base: PathLike | None, threads: int | None, max_output_size: int | None
+        self, base: BaseLike | None, threads: int | None, max_output_size: int | None
     ) -> Iterator[dict[str, LazyTensor]]:
         """Nothing is decoded yet. The tensors can be read until the block ends."""
         weights: dict[str, LazyTensor] = {}

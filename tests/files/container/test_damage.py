@@ -145,8 +145,8 @@ def test_damaged_index_costs_no_data(tmp_path, capsys, monkeypatch):
     ("changes", "message"),
     [
         ({"version": 2}, "format version 2"),
-        *(({"flags": 1 << bit}, f"unknown flags {1 << bit:#04x}") for bit in range(2, 8)),
-        *(({"entries": [(kind, *frame_entry(DATA)[1:])]}, f"unknown kind {kind}") for kind in (0, 4, 255)),
+        *(({"flags": 1 << bit}, f"unknown flags {1 << bit:#04x}") for bit in range(5, 8)),
+        *(({"entries": [(kind, *frame_entry(DATA)[1:])]}, f"unknown kind {kind}") for kind in (0, 9, 255)),
         ({"cipher": "none"}, "unknown key 'cipher'"),
         ({"tensors": [["w", "float3", [16], 0, None, None]]}, "unknown dtype 'float3'"),
     ],

@@ -165,7 +165,9 @@ def test_only_keys_that_begin_with_an_underscore_are_skipped(monkeypatch):
 def test_a_strangers_hint_is_only_text(field, expected, monkeypatch, run):  # noqa: F811
     data = with_keys(monkeypatch, {"_base": field}, base="c1")
     assert json.loads(run("info forged --json")[1])["base"] == expected
-    reference = read_container(data, {"model.safetensors": {("float32", "w"): version(1)["w"].tobytes()}})
+    reference = read_container(
+        data, {"": {("float32", "w"): read_container(hans.save(version(1))).tensors["w"]}}
+    )
     assert base_hint(reference.index) == ((expected or {}).get("name"), (expected or {}).get("commit"))
     with pytest.raises(hans.MismatchError) as error:
         hans.load_file("forged")

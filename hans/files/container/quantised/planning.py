@@ -38,6 +38,15 @@ def size_of(label: str, values: int) -> int | None:
     return None if values % block_values else values // block_values * block_size
 
 
+def weights_size(head: bytes, size: int) -> int:
+    """What a record of blocks reads of its base, going by the two types that its payload starts with."""
+    labels = {number: label for label, (number, _, _) in TYPES.items()}
+    if len(head) < 2 or head[0] not in labels or head[1] not in labels:
+        return 0  # it is for the decoder to say so
+    _, values, block_size = TYPES[labels[head[0]]]
+    return size_of(labels[head[1]], size // block_size * values) or 0
+
+
 def label_of(tensor: Tensor) -> str | None:
     """None unless blocks can be predicted from it."""
     blocks = blocks_of(tensor)

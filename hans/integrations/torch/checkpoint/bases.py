@@ -8,11 +8,12 @@ from hans.integrations.torch.checkpoint.index import INDEX_NAME
 from hans.integrations.torch.checkpoint.stored import StoredCheckpoint
 
 
-def open_base(base: Folder, target: Folder) -> StoredCheckpoint:
+def open_base(chain: list[Folder], target: Folder) -> StoredCheckpoint:
+    *earlier, base = chain
     if not base.system.is_same_as(target.system):
         raise ParameterError(f"base {base} must be on the same file system as {target}")
     try:
-        checkpoint = StoredCheckpoint(base)
+        checkpoint = StoredCheckpoint(base, earlier)
     except (FileNotFoundError, CorruptDataError) as error:
         raise type(error)(f"the base of {target} cannot be used: {error}") from error
     checkpoint.chain()
@@ -37,7 +38,7 @@ def check_unchanged(base: StoredCheckpoint, target: Folder, used_ids: set[str | 
     """`used_ids` identify the saves that the ranks took for the base."""
     problem = f"the base {base.folder} changed while {target} was being saved"
     try:
-        now = StoredCheckpoint(base.folder)
+        now = StoredCheckpoint(base.folder, base.base_folders)
         now.check_whole()
     except (FileNotFoundError, CorruptDataError, MismatchError) as error:
         raise MismatchError(f"{problem}: {error}") from error

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,7 +32,7 @@ class Folder:
     @classmethod
     def at(cls, location: Location, storage_options: Mapping[str, Any] | None = None) -> "Folder":
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
-            raise ParameterError(f"a checkpoint's location must be a path or a URL, not {location!r}")
+            raise ParameterError(f"a checkpoint's location must be a path or a URL, not {location!r:.80}")
         fs, path = url_to_fs(os.fspath(location), **(storage_options or {}))
         system = FileSystem(fs, storage_options or {})
         if not path.startswith(("http://", "https://")):
@@ -40,6 +40,15 @@ class Folder:
         url = urlsplit(path)
         query = url.query and f"?{url.query}"
         return cls(system, posixpath.normpath(url.path or "/"), f"{url.scheme}://{url.netloc}", query)
+
+    @classmethod
+    def chain_at(
+        cls, base: Location | Sequence[Location] | None, storage_options: Mapping[str, Any] | None
+    ) -> list["Folder"]:
+        if isinstance(base, list | tuple) and not base:
+            raise ParameterError("base is an empty list: give the chain from its oldest link on, or None")
+        links: Any = base if isinstance(base, list | tuple) else [] if base is None else [base]
+        return [cls.at(link, storage_options) for link in links]
 
     @classmethod
     def can_open(cls, location: Location) -> bool:

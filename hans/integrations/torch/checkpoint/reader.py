@@ -1,7 +1,7 @@
 """CheckpointReader."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torch.distributed.checkpoint.metadata import Metadata, TensorStorageMetadata
@@ -24,15 +24,16 @@ from hans.integrations.torch.checkpoint.values import for_planner
 class CheckpointReader(StorageReader):
     """Loads what `CheckpointWriter` saved, on any number of ranks.
 
-    `base` is needed only if the base is no longer at the same place relative to `path`. `max_output_size`
-    limits the bytes of any one stored item. `storage_options` go to fsspec.
+    `base` is needed only if the base is no longer at the same place relative to `path`; a list says
+    where the earlier links are too, the oldest first. `max_output_size` limits the
+    bytes of any one stored item. `storage_options` go to fsspec.
     """
 
     def __init__(
         self,
         path: Location,
         *,
-        base: Location | None = None,
+        base: Location | Sequence[Location] | None = None,
         threads: int | None = None,
         max_output_size: int | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -42,7 +43,7 @@ class CheckpointReader(StorageReader):
         self._threads, self._max_output_size = threads, max_output_size
         self._storage_options = storage_options
         self._folder = Folder.at(path, storage_options)
-        self._base_folder = None if base is None else Folder.at(base, storage_options)
+        self._base_folders = Folder.chain_at(base, storage_options)
         self._checkpoint: StoredCheckpoint | None = None
 
     def is_complete(self) -> bool:
@@ -53,7 +54,7 @@ class CheckpointReader(StorageReader):
         if not self._folder.exists(INDEX_NAME):
             return False
         try:
-            StoredCheckpoint(self._folder, self._base_folder, self._max_output_size).check_whole()
+            StoredCheckpoint(self._folder, self._base_folders, self._max_output_size).check_whole()
         except (FileNotFoundError, CorruptDataError, MismatchError):
             return False
         return True
@@ -105,7 +106,7 @@ class CheckpointReader(StorageReader):
         return done
 
     def _opened(self) -> StoredCheckpoint:
-        opened = self._checkpoint or StoredCheckpoint(self._folder, self._base_folder, self._max_output_size)
+        opened = self._checkpoint or StoredCheckpoint(self._folder, self._base_folders, self._max_output_size)
         self._checkpoint = opened
         return opened
 

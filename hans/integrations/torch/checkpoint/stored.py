@@ -1,6 +1,6 @@
 """Reads byte ranges of a finished checkpoint's items, through its chain of bases."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -21,11 +21,12 @@ Fetch = Callable[["StoredCheckpoint", str, int, int], bytes | Bytes]  # of a fil
 
 class StoredCheckpoint:
     def __init__(
-        self, folder: Folder, base_folder: Folder | None = None, max_output_size: int | None = None
+        self, folder: Folder, base_folders: Sequence[Folder] = (), max_output_size: int | None = None
     ) -> None:
+        """`base_folders` say where its nearest bases are, the oldest first, in place of the stored routes."""
         self.folder = folder.resolved()
         self.index = read_index(self.folder, max_output_size)
-        self._base_folder, self._max_output_size = base_folder, max_output_size
+        self.base_folders, self._max_output_size = base_folders, max_output_size
         self._file_sizes: dict[str, int | None] = {}
         self._base: StoredCheckpoint | None = None
 
@@ -38,12 +39,15 @@ class StoredCheckpoint:
     def _open_base(self) -> "StoredCheckpoint | None":
         if (link := self.index.base) is None:
             return None
-        folder = self._base_folder or self.folder.follow(link.route)
+        folder = self.base_folders[-1] if self.base_folders else self.folder.follow(link.route)
         if not folder.exists(INDEX_NAME):
             raise MismatchError(f"{self.folder} needs its base, and there is no checkpoint at {folder}")
-        base = StoredCheckpoint(folder, None, self._max_output_size)
+        base = StoredCheckpoint(folder, self.base_folders[:-1], self._max_output_size)
         if base.index.save_id != link.save_id or base.index.depth != self.index.depth - 1:
-            raise MismatchError(f"{folder} is not the base that {self.folder} was saved against")
+            advice = (
+                ": a chain goes from the oldest on, and skips no link" if len(self.base_folders) > 1 else ""
+            )
+            raise MismatchError(f"{folder} is not the base that {self.folder} was saved against{advice}")
         return base
 
     def chain(self) -> list["StoredCheckpoint"]:

@@ -1,7 +1,7 @@
 """CheckpointWriter."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from secrets import token_hex
 from typing import Any
 
@@ -37,7 +37,7 @@ class CheckpointWriter(StorageWriter):
         path: Location,
         *,
         level: str = "fast",
-        base: Location | None = None,
+        base: Location | Sequence[Location] | None = None,
         max_chain: int = 3,
         overwrite: bool = False,
         threads: int | None = None,
@@ -50,7 +50,7 @@ class CheckpointWriter(StorageWriter):
         self._level, self._max_chain, self._overwrite, self._threads = level, max_chain, overwrite, threads
         self._storage_options = storage_options
         self._folder = self._named_folder = Folder.at(path, storage_options)
-        self._base_folder = None if base is None else Folder.at(base, storage_options)
+        self._base_folders = Folder.chain_at(base, storage_options)
         self._base: StoredCheckpoint | None = None
         self._local_items: list[WriteItem] = []
         self._transaction: Transaction | None = None
@@ -72,7 +72,7 @@ class CheckpointWriter(StorageWriter):
         self._folder = self._named_folder.resolved()
         if not self._overwrite and self._folder.exists(INDEX_NAME):
             raise occupied(self._folder)
-        self._base = None if self._base_folder is None else open_base(self._base_folder, self._folder)
+        self._base = open_base(self._base_folders, self._folder) if self._base_folders else None
         self._folder.create()
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
