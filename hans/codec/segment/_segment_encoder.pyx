@@ -201,13 +201,26 @@ cdef bint try_changes(Search* search) noexcept nogil:
     )
 
 
+cdef bint base_is_rounded(const Search* search) noexcept nogil:
+    """As a BF16 copy is of float32 masters. The difference is then the bits that it lacks, which bins would blur."""
+    cdef uint64_t word, old, used = 0, furthest = 0
+    cdef size_t i, at
+    cdef int width = search.hints.width
+    for i in range(GLANCE):
+        at = width * sample_position(i, search.n)
+        word, old = load_word(search.words + at, width), load_word(search.base + at, width)
+        used, furthest = used | old, max(furthest, word - old if word > old else old - word)
+    return used != 0 and furthest >> trailing_zeros(used) == 0
+
+
 cdef void try_against_base(Search* search) noexcept nogil:
     cdef const Hints* hints = search.hints
     cdef const Tuning* tuning = search.writer.tuning
     cdef Comparison comparison = compare(search.words, search.base, search.n, hints.width)
     cdef bint has_bins = hints.is_float and (hints.width == 2 or hints.width == 4)
     search.drop = min(comparison.drop, hints.mantissa_bits) if hints.is_float else comparison.drop
-    if not has_bins or comparison.changed < search.n * tuning.often_changed_quarters // 4 + 16:
+    cdef bint is_often_changed = comparison.changed >= search.n * tuning.often_changed_quarters // 4 + 16
+    if not has_bins or not is_often_changed or base_is_rounded(search):
         attempt(search, Recipe(PLANES, FROM_BASE, True, False))
     if has_bins and comparison.changed > search.n // tuning.rarely_changed:
         attempt(search, Recipe(DELTA, NO_FILTER, False, False))

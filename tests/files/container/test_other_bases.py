@@ -170,7 +170,7 @@ def test_a_base_may_have_another_float_type(old, new):
 def test_master_weights_cost_only_the_bits_that_their_copy_lacks(level):
     master = tensor(256, 256, dtype=torch.float32)
     delta = hans.save({"w": master}, base={"w": master.bfloat16()}, level=level)
-    assert len(delta) < 0.55 * master.nbytes
+    assert len(delta) < 0.52 * master.nbytes
     # The base has since been widened, or the master stands for it.
     for base in (master.bfloat16(), master.bfloat16().float(), master):
         assert_same_tensors(hans.load(delta, "pt", base={"w": base}), {"w": master})
