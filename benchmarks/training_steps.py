@@ -16,13 +16,13 @@ import torch
 
 from benchmarks.memory import MIB, peak_growth_mib, status_mib
 from benchmarks.training_models import BF16, FP32, IMAGES, RESNET, TOKENS, WORKLOADS, widen_bfloat16_products
-from hans.integrations.torch import compress_activations
-from hans.integrations.torch.activations import coder, heap, pages
+from hans.integrations.torch import compress_activations, team
+from hans.integrations.torch.activations import heap, pages
 
 MODELS = {"fp32": FP32, "bf16": BF16, "resnet": RESNET}
 MIN_FALL, MAX_COST = 0.8, 0.08
 REMOVALS = {
-    "openmp": lambda: setattr(coder, "call_while_team_sleeps", lambda function: function()),
+    "openmp": lambda: setattr(team, "_team_entry", lambda: 0),
     "trim": lambda: setattr(heap, "_malloc_trim", lambda: None),
     "huge-pages": lambda: delattr(pages.mmap, "MADV_HUGEPAGE"),
     "use-count": lambda: delattr(torch._C, "_storage_Use_Count"),

@@ -6,8 +6,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from hans.integrations.torch import compress_activations
-from hans.integrations.torch.activations.openmp import call_while_team_sleeps
+from hans.integrations.torch import compress_activations, team
 from tests.integrations.activations.steps import assert_same_bits, compare, mlp, step
 
 
@@ -17,20 +16,10 @@ def test_any_number_of_threads_gives_the_plain_gradients(threads):
     compare(lambda context: step(model, x, context), lambda: compress_activations(threads=threads))
 
 
-def test_torchs_threads_wake_after_an_error():
-    def interrupted():
-        raise KeyboardInterrupt
-
-    threads = torch.get_num_threads()
-    with pytest.raises(KeyboardInterrupt):
-        call_while_team_sleeps(interrupted)
-    assert torch.get_num_threads() == threads
-    assert torch.ones(1 << 20).sum() == 1 << 20
-
-
-def test_torch_still_works_while_its_threads_sleep():
-    """A finalizer or a signal handler may run then."""
-    assert call_while_team_sleeps(lambda: torch.ones(1 << 20).sum()) == 1 << 20
+def test_without_openmp_the_pool_does_the_coding(monkeypatch):
+    monkeypatch.setattr(team, "_team_entry", lambda: 0)
+    model, x = mlp(), torch.randn(4096, 32)
+    compare(lambda context: step(model, x, context), lambda: compress_activations(threads=2))
 
 
 def test_two_threads_train_at_once():

@@ -18,13 +18,11 @@ from hans.codec.hans_encode import (
 from hans.core.cpus import available_cpus
 from hans.core.torch_tensors import torch_dtype
 from hans.core.view import view_of
-from hans.integrations.torch.activations.openmp import call_while_team_sleeps
 from hans.integrations.torch.activations.work_buffers import Bytes, WorkBuffers
+from hans.integrations.torch.team import on_torch_threads
 
 Parts = dict[str, Bytes]  # either "frame", or HansEncode's "mantissa", "fixed" and "var"
 Result = TypeVar("Result")
-
-MIN_SHARED_BYTES = 512 << 10  # below this, changing threads takes longer than coding alone
 
 
 def size_of(parts: Parts) -> int:
@@ -38,18 +36,15 @@ class Coder:
         self, level: str, threads: int | None, *, caps_fixed: bool = False, is_between_operators: bool = False
     ) -> None:
         self.buffers, self.caps_fixed, self._level = WorkBuffers(), caps_fixed, level
-        cpus, team = available_cpus(), torch.get_num_threads()
-        self.threads = cpus if threads is None else threads
-        self._needs_teams_cpus = (
-            is_between_operators and min(self.threads, team) > 1 and self.threads + team - 1 > cpus
-        )
+        self.threads = available_cpus() if threads is None else threads
+        self._uses_team = is_between_operators and torch.get_num_threads() > 1
 
     def encode_frame(self, flat: torch.Tensor, find_room: Callable[[int], Bytes] | None = None) -> Parts:
         source, writer = view_of(flat, "the storage"), FrameWriter()
         writer.add(source, source.dtype, source.shape, self._level)
         room = (find_room or self.buffers.borrow)(writer.bound)
         encode = partial(writer.write_into, view_of(room, "room"))
-        return {"frame": room[: self._run(encode, flat.nbytes)]}
+        return {"frame": room[: self._run(encode)]}
 
     def encode_operator(self, flat: torch.Tensor, pdf: Any, recount: bool) -> Parts:
         count, nbytes = flat.numel(), flat.nbytes
@@ -61,7 +56,7 @@ class Coder:
         def encode(threads: int) -> Any:
             return prepare_encode(flat, pdf, recount, True, mantissa, fixed, var, threads=threads).run()
 
-        fixed_used, var_used = self._run(encode, nbytes)
+        fixed_used, var_used = self._run(encode)
         return {"mantissa": mantissa, "fixed": fixed[:fixed_used], "var": var[:var_used]}
 
     def decode(self, parts: Parts, nbytes: int) -> torch.UntypedStorage:
@@ -69,17 +64,16 @@ class Coder:
         flat = torch.from_numpy(room)
         if "frame" in parts:
             frames = FrameSet.of(parts["frame"], "the frame")
-            self._run(partial(frames.read_into, 0, view_of(room, "room"), None), nbytes)
+            self._run(partial(frames.read_into, 0, view_of(room, "room"), None))
         else:
             buffers = view_buffers(**parts)
             out = flat.view(torch_dtype(Header(buffers["fixed"].read(0, MAX_HEADER)).dtype))
-            self._run(lambda threads: prepare_decode(buffers, None, None, out, threads=threads).run(), nbytes)
+            self._run(lambda threads: prepare_decode(buffers, None, None, out, threads=threads).run())
         return flat.untyped_storage()
 
-    def _run(self, code: Callable[[int], Result], nbytes: int) -> Result:
+    def _run(self, code: Callable[[int], Result]) -> Result:
         """`code` takes a number of threads."""
-        if not self._needs_teams_cpus:
+        if not self._uses_team:
             return code(self.threads)
-        if nbytes < MIN_SHARED_BYTES:
-            return code(1)
-        return call_while_team_sleeps(partial(code, self.threads))
+        result: Result = on_torch_threads(lambda team: code(min(team, self.threads)))
+        return result

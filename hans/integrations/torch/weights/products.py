@@ -7,8 +7,8 @@ from torch.nn.functional import linear as plain_linear
 
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.view import view_of
+from hans.integrations.torch.team import on_torch_threads
 from hans.integrations.torch.weights.processor import Kernel, kernel_for
-from hans.integrations.torch.weights.team import on_torch_threads
 from hans.integrations.torch.weights.view import View
 from hans.ops._dot_products import dot_compressed_at
 

@@ -12,8 +12,8 @@ import torch
 from hans.codec import encode_frame
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.view import view_of
+from hans.integrations.torch.team import on_torch_threads
 from hans.integrations.torch.weights.memory import ALIGNMENT, Bytes, Workspace, aligned
-from hans.integrations.torch.weights.team import on_torch_threads
 
 _MIN_MATRIX_BYTES = 32 << 10  # from here on, each matrix of a stack gets a frame, for a product to read
 
