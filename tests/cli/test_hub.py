@@ -184,6 +184,15 @@ def test_a_push_does_not_strand_a_delta(hans_, hub, monkeypatch):
     assert json.loads(hans_("info moved --json")[1])["base"]["commit"] == latest
 
 
+def test_a_chain_finds_the_commit_that_it_starts_from(hans_, hub):
+    assert hans_("compress tuned --base owner/tiny")[0] == 0
+    hub.push("owner/tiny", {"model.safetensors": plain(9)})
+    Path("later").write_bytes(plain(2))
+    assert hans_("compress later --base owner/tiny --base tuned.hans")[0] == 0
+    hans.decompress_file("later.hans", "back", base=["owner/tiny", "tuned.hans"])
+    assert Path("back").read_bytes() == plain(2)
+
+
 def test_a_delta_restores_from_a_partial_cache_without_the_hub(hans_, hub, lose_access):
     assert hans_("compress tuned --base owner/tiny")[0] == 0
     shutil.rmtree(f"cache/models--owner--tiny/snapshots/{hub.commit}/onnx")

@@ -1,5 +1,6 @@
 """Every reader, and the command, on URLs: few requests, and right bytes from servers that misbehave."""
 
+import io
 import json
 import os
 import random
@@ -186,6 +187,16 @@ def test_options_and_signatures_reach_their_own_server_only(server, root, tmp_pa
     assert not any(headers["Authorization"] for _, headers in server.requests)
     with pytest.raises(hans.MismatchError, match=r"its base as 'one\.hans'"):
         hans.load_file(tmp_path / "delta")
+
+
+def test_links_of_a_chain_may_be_urls(server, tmp_path):
+    hans.compress_file(io.BytesIO(plain(1)), tmp_path / "first", base=(oldest := f"{server.url}/one.hans"))
+    with MockServer(tmp_path) as other:
+        chain = [oldest, f"{other.url}/first"]
+        hans.compress_file(io.BytesIO(plain(2)), tmp_path / "second", base=chain)
+        hans.decompress_file(f"{other.url}/second", tmp_path / "out", base=chain)
+        other.shutdown()
+    assert (tmp_path / "out").read_bytes() == plain(2)
 
 
 def test_a_forked_child_connects_anew(server):

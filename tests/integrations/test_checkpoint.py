@@ -227,6 +227,19 @@ def test_chains_are_bounded_and_can_be_moved(tmp_path):
     assert_fails(hans.MismatchError, "is not the base", load, at_step(0), moved / "4", base=moved / "0")
 
 
+def test_a_list_says_where_each_link_has_gone(tmp_path):
+    for step in range(3):
+        save(at_step(step), tmp_path / str(step), base=tmp_path / str(step - 1) if step else None)
+    chain = [(tmp_path / str(step)).rename(tmp_path / f"moved-{step}") for step in range(2)]
+    assert_same_state(load(at_step(0), tmp_path / "2", base=chain), at_step(2))
+    assert_fails(hans.MismatchError, "from the oldest on", load, at_step(0), tmp_path / "2", base=chain[::-1])
+    chain.append(tmp_path / "2")
+    save(at_step(3), tmp_path / "3", base=chain)
+    assert_same_state(load(at_step(0), tmp_path / "3", base=chain), at_step(3))
+    options = {"base": chain, "overwrite": True}
+    assert_fails(hans.ParameterError, "needs as a base", save, at_step(4), chain[0], **options)
+
+
 def test_a_full_chain_still_guards_its_bases(tmp_path):
     save(at_step(0), tmp_path / "0")
     save(at_step(1), tmp_path / "1", base=tmp_path / "0")

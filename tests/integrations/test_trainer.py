@@ -82,6 +82,8 @@ def test_rotation_spares_a_folder_that_may_be_a_base(run, whole):
 def test_base_that_training_may_destroy_is_refused(run, base):
     with pytest.raises(hans.ParameterError, match="overwritten or deleted"):
         new_trainer(run, {"base": run / base})
+    with pytest.raises(hans.ParameterError, match="overwritten or deleted"):
+        new_trainer(run, {"base": [run / base, run.parent / "later"]})
 
 
 def test_best_model_is_kept_and_loaded(tmp_path):

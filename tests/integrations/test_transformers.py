@@ -62,6 +62,9 @@ def test_checkpoint_in_torchs_format_and_as_a_delta(tmp_path):
     hans.compress_file(plain, tmp_path / "delta", base=packed)
     ours = from_pretrained(tmp_path / "delta", base=packed, use_safetensors=False, dtype="auto")
     assert torch.equal(ours(TOKENS).logits, theirs(TOKENS).logits)
+    hans.compress_file(plain, tmp_path / "next", base=[packed, tmp_path / "delta"])
+    ours = from_pretrained(tmp_path / "next", base=[theirs.state_dict(), tmp_path / "delta"], dtype="auto")
+    assert torch.equal(ours(TOKENS).logits, theirs(TOKENS).logits)
 
 
 def test_index_as_editors_save_it_and_missing_parts(tmp_path):

@@ -50,7 +50,8 @@ def _from_json(place: str, fields: Any) -> Wanted:
         raise ValueError("it is no object")
     if unknown := {key for key in fields if not key.startswith("_")} - _KEYS:
         raise records.unknown("a delta", f"the unknown key {min(unknown)!r:.80} in a base note")
-    dtype, names, cast_to, axes = map(fields.get, ("dtype", "names", "as", "axes"))
+    values: list[Any] = [fields.get(key) for key in ("dtype", "names", "as", "axes")]
+    dtype, names, cast_to, axes = values
     if not (isinstance(dtype, str) and _is_list_of(str, names) and 1 <= len(names) <= MAX_NAMES):
         raise ValueError(f"it needs a dtype, and 1 to {MAX_NAMES} names")
     if "axes" in fields and not (_is_list_of(int, axes) and sorted(axes) == list(range(len(axes)))):

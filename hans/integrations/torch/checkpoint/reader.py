@@ -24,9 +24,9 @@ from hans.integrations.torch.checkpoint.values import for_planner
 class CheckpointReader(StorageReader):
     """Loads what `CheckpointWriter` saved, on any number of ranks.
 
-    `base` is needed only if the base is no longer at the same place relative to `path`; a list says
-    where the earlier links are too, the oldest first. `max_output_size` limits the
-    bytes of any one stored item. `storage_options` go to fsspec.
+    `base` is needed only if the base is no longer at the same place relative to `path`; a list says where
+    the earlier links are too, the oldest first. `max_output_size` limits the bytes of any one stored item.
+    `storage_options` go to fsspec.
     """
 
     def __init__(
