@@ -50,6 +50,12 @@ EMULATED simde__m512i high_products(simde__m512i a, simde__m512i b) {
     return x.whole;
 }
 
+EMULATED simde__m512i shift_pairs_left(simde__m512i high, simde__m512i low, simde__m512i counts) {
+    Lanes x = {high}, y = {low}, by = {counts};
+    for (int lane = 0; lane < 32; lane++) x.shorts[lane] = ((uint32_t)x.shorts[lane] << 16 | y.shorts[lane]) << by.shorts[lane] % 16 >> 16;
+    return x.whole;
+}
+
 EMULATED simde__m512i bytes_to_shorts(simde__m256i source) {
     Lanes to;
     for (int lane = 0; lane < 32; lane++) to.shorts[lane] = ((const uint8_t *)&source)[lane];
@@ -77,5 +83,6 @@ EMULATED float add_lanes(simde__m512 source) {
 #define _mm512_mask_storeu_epi8(...) store_masked(__VA_ARGS__)
 #define _mm512_cmpeq_epi16_mask(...) equal_shorts(__VA_ARGS__)
 #define _mm512_mulhi_epu16(...) high_products(__VA_ARGS__)
+#define _mm512_shldv_epi16(...) shift_pairs_left(__VA_ARGS__)
 #define _mm512_cvtepu8_epi16(...) bytes_to_shorts(__VA_ARGS__)
 #define _bzhi_u64(word, bits) ((bits) > 63 ? (word) : (word) & ((1ULL << (bits)) - 1))

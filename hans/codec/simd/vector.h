@@ -58,7 +58,13 @@ INLINE U8 rotate8(U8 v, int bits) {
     if (__builtin_constant_p(bits) && bits == 1) return v + v - (U8)((I8)v < 0);
     return shift_left8(v, bits) | shift_right8(v, 8 - bits);
 }
-INLINE U8 rotate16(U8 v, int bits) { return (U8)((U16)v << bits | (U16)v >> (16 - bits)); }
+INLINE U8 rotate16(U8 v, int bits) {
+#if VECTOR_BYTES == 64
+    return (U8)_mm512_shldv_epi16((__m512i)v, (__m512i)v, (__m512i)splat16(bits));
+#else
+    return (U8)((U16)v << bits | (U16)v >> (16 - bits));
+#endif
+}
 
 /* Byte shuffles by lane mask, for items of 1, 2, 4 and 8 bytes. An index of 128 gives zero. */
 static struct {
