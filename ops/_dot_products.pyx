@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from _floats cimport Operand, Rows, ceil_div, operand, run
 from _product cimport Product, finish, prepare
 
-from hans.codec cimport MAX_SEGMENT, SCRATCH_SIZE, FrameSet
+from hans.codec cimport MAX_DOT_VECTORS, MAX_SEGMENT, SCRATCH_SIZE, FrameSet
 from hans.core.layout cimport Layout, read_bytes
 from hans.core.memory cimport Scratch, borrow_scratch, return_scratch
 from hans.core.pool cimport Outcome, run_parallel, thread_count
@@ -144,10 +144,19 @@ def dot_compressed_at(size_t x, Py_ssize_t vectors, weight, size_t out, bint is_
     Returns False, having done nothing, for a float32 weight whose sums could not be kept in doubles.
     """
     dtype, (rows, length) = weight._dtype, weight._shape
-    cdef TensorView factors = floats_at(x, dtype, vectors * length)
-    cdef TensorView sums = floats_at(out, FLOAT32 if is_out_float32 else dtype, vectors * rows)
+    out_dtype = FLOAT32 if is_out_float32 else dtype
+    cdef Py_ssize_t first, count
+    for first in range(0, vectors, MAX_DOT_VECTORS):  # reading the tiers again is quicker than decoding them
+        count = min(vectors - first, MAX_DOT_VECTORS)
+        factors = floats_at(x + first * length * dtype.itemsize, dtype, count * length)
+        sums = floats_at(out + first * rows * out_dtype.itemsize, out_dtype, count * rows)
+        if not dot_tier_rows(factors, weight, sums, threads):
+            break
+    else:
+        return True
     if dtype is FLOAT32:
-        return dot_tier_rows(factors, weight, sums, threads)
+        return False
+    factors, sums = floats_at(x, dtype, vectors * length), floats_at(out, out_dtype, vectors * rows)
     dot_compressed_rows(factors, weight, sums, threads)
     return True
 

@@ -52,10 +52,10 @@ cdef extern from "<sched.h>" nogil:
 
 cdef extern from *:
     """
-    static __thread size_t team_entry;
+    static __thread size_t team_entry, team_number;
     static __thread unsigned team_size;
     """
-    size_t team_entry
+    size_t team_entry, team_number
     unsigned team_size
 
 cdef enum:
@@ -71,10 +71,13 @@ cdef struct Job:
     Outcome outcome
 
 ctypedef void (*TeamEntry)(void (*)(void*) noexcept nogil, void*, unsigned, unsigned) noexcept nogil
+ctypedef int (*TeamNumber)() noexcept nogil
 
 cdef struct TeamJob:
     Job* job
+    TeamNumber own_number
     Py_ssize_t arrivals, workers
+    Py_ssize_t next_index[MAX_THREADS]  # in each worker's share
 
 cdef struct Shares:
     Task task
@@ -128,10 +131,14 @@ cdef void pass_turn(Py_ssize_t* turn) noexcept nogil:
 
 
 cdef bint run_next(Job* job, int worker) noexcept nogil:
+    return run_next_of(job, &job.next_index, job.count, worker)
+
+
+cdef bint run_next_of(Job* job, Py_ssize_t* next_index, Py_ssize_t end, int worker) noexcept nogil:
     if atomic_get(&job.stopped):
         return False
-    cdef Py_ssize_t index = atomic_add(&job.next_index, 1)
-    if index >= job.count:
+    cdef Py_ssize_t index = atomic_add(next_index, 1)
+    if index >= end:
         return False
     cdef int status = job.task(job.context, index, worker)
     if status:
@@ -204,18 +211,34 @@ cdef void serve_in_team(void* context) noexcept nogil:
         pass
 
 
+cdef void serve_shares_in_team(void* context) noexcept nogil:
+    cdef TeamJob* shared = <TeamJob*>context
+    cdef Py_ssize_t turn, owner, end, worker = shared.own_number()
+    for turn in range(shared.workers if worker < shared.workers else 0):
+        owner = (worker + turn) % shared.workers
+        end = shared.job.count * (owner + 1) // shared.workers
+        while run_next_of(shared.job, &shared.next_index[owner], end, worker):
+            pass
+
+
 cdef void run_on_team(Job* job, int workers) noexcept nogil:
-    cdef TeamJob shared = TeamJob(job, 0, workers)
-    (<TeamEntry>team_entry)(serve_in_team, &shared, team_size, 0)  # at another size, it would replace threads
+    cdef TeamJob shared
+    cdef int worker
+    shared.job, shared.own_number, shared.arrivals, shared.workers = job, <TeamNumber>team_number, 0, workers
+    for worker in range(workers):
+        shared.next_index[worker] = job.count * worker // workers
+    # At another size, it would replace threads.
+    (<TeamEntry>team_entry)(serve_shares_in_team if team_number else serve_in_team, &shared, team_size, 0)
 
 
-def call_on_team(size_t entry, unsigned size, function, tuple arguments):
+def call_on_team(size_t entry, unsigned size, function, tuple arguments, size_t number=0):
     """Call `function`, whose jobs go to this thread's OpenMP team. They must be short, and not need the GIL.
 
-    `entry` is the address of GOMP_parallel; with 0, the pool serves as usual.
+    `entry` is the address of GOMP_parallel; with 0, the pool serves as usual. With `number`, that of
+    omp_get_thread_num, each thread starts on its own run of tasks, so none may wait for its turn.
     """
-    global team_entry, team_size
-    team_entry, team_size = entry, size
+    global team_entry, team_number, team_size
+    team_entry, team_number, team_size = entry, number, size
     try:
         return function(*arguments)
     finally:

@@ -8,7 +8,7 @@ from transformers.pytorch_utils import Conv1D
 
 import hans
 from hans.integrations.torch import compress_weights
-from hans.integrations.torch.weights import products
+from hans.integrations.torch.weights import products, tiling
 from hans.integrations.torch.weights.store import Store
 from tests.integrations.weights.models import all_compressed, is_compressed
 
@@ -29,7 +29,7 @@ def pair(plain, exact=True):
 def test_error_against_float64_is_no_larger_than_torchs(kind, dtype):
     ours, plain = pair(kind().to(dtype), exact=False)
     wide = copy.deepcopy(plain).double()
-    for rows in (1, 3, 8, 40):
+    for rows in (1, 3, 5, 8, 40):
         batches = torch.randn(max(1, 8 // rows), rows, 1024).to(dtype)
         with torch.no_grad():
             error, allowed = (
@@ -39,14 +39,46 @@ def test_error_against_float64_is_no_larger_than_torchs(kind, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_a_layer_of_several_tiles(dtype):
-    ours, plain = pair(nn.Linear(517, 4099, dtype=dtype))
-    assert products._tile_count(ours.weight._view) > 1
+def test_a_layer_of_several_tiles(dtype, monkeypatch):
+    monkeypatch.setattr(products, "_TILE_ELEMENTS", 1 << 15)
+    ours, plain = pair(nn.Linear(517, 1099, dtype=dtype))
     quick = compress_weights(copy.deepcopy(plain))
     with torch.no_grad():
         for x in (torch.randn(shape).to(dtype) for shape in [(517,), (1, 517), (3, 11, 517), (0, 517)]):
             assert torch.equal(ours(x), plain(x))
             torch.testing.assert_close(quick(x), plain(x), atol=8 * torch.finfo(dtype).eps * 4, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("difference", [None, "order", "bias"])
+def test_tiles_are_refused_if_torch_would_sum_them_otherwise(difference, dtype, monkeypatch):
+    def linear(x, weight, bias=None):
+        terms, is_tile = (x.float() * weight.float()).numpy(), len(weight) < 256
+        bias = 0 if bias is None else bias.float().numpy()
+        if is_tile and difference == "order":
+            terms[:, [300, 400]] = terms[:, [400, 300]]
+        if is_tile and difference == "bias":
+            terms[:, 0], bias = terms[:, 0] + bias, 0
+        return torch.from_numpy(terms.cumsum(1)[:, -1] + bias).to(dtype)[None]
+
+    monkeypatch.setattr(tiling, "linear", linear)
+    monkeypatch.setattr(tiling, "_try", tiling._try.__wrapped__)
+    x, state = torch.ones(1, 513, dtype=dtype), torch.get_rng_state()
+    assert tiling.keeps_bits(x, x[0, :256], (0, 128, 256), 0) == (difference is None)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("threads", [1, 3, 9])
+def test_each_thread_count_gives_the_same_product(threads):
+    ours, plain = pair(nn.Linear(1024, 700, bias=False, dtype=torch.bfloat16), exact=False)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.no_grad():
+            assert torch.equal(ours(torch.eye(7, 1024, dtype=torch.bfloat16)), plain.weight.t()[:7])
+        assert torch.equal(ours.weight, plain.weight)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(

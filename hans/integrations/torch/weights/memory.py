@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,20 @@ def aligned(size: int, skew: int = 0) -> Bytes:
     return block[start : start + size]
 
 
+def _mapped(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and may be built without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def plain_tensor(shape: tuple[int, ...], dtype: torch.dtype, skew: int) -> torch.Tensor:
+    """Its memory goes back to the system with it."""
+    count = math.prod(shape)
+    memory = _mapped(count * dtype.itemsize + ALIGNMENT)
+    return torch.frombuffer(memory, dtype=dtype, count=count, offset=skew).view(shape)
+
+
 class Workspace(threading.local):
     """Memory that each thread reuses, as fresh pages cost more than decoding. It goes with its model.
 
@@ -42,7 +57,7 @@ class Workspace(threading.local):
             count = math.prod(shape)
             size = count * dtype.itemsize + ALIGNMENT
             if self._buffer is None or len(self._buffer) < size:
-                self._buffer, self._taken = mmap.mmap(-1, size, mmap.MAP_PRIVATE), {}
+                self._buffer, self._taken = _mapped(size), {}
             with torch.inference_mode(False):
                 tensor = torch.frombuffer(self._buffer, dtype=dtype, count=count, offset=key[2]).view(shape)
             taken = self._taken[key] = tensor, view_of(tensor, "the weight")

@@ -8,7 +8,7 @@ import torch
 
 class Kernel(Enum):
     NATIVE = auto()  # at least as quick as float32's; also stands for any that is not known
-    EMULATED = auto()  # a third of float32's speed; a single row goes by dot products
+    EMULATED = auto()  # a third of float32's speed
     DOTS = auto()  # each output is one dot product, at a sixth of float32's speed
 
 

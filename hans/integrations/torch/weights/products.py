@@ -7,12 +7,14 @@ from torch.nn.functional import linear as plain_linear
 
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.view import view_of
-from hans.integrations.torch.team import on_torch_threads
+from hans.integrations.torch.team import in_torch_shares
+from hans.integrations.torch.weights import tiling
 from hans.integrations.torch.weights.processor import Kernel, kernel_for
 from hans.integrations.torch.weights.view import View
 from hans.ops._dot_products import dot_compressed_at
 
 _TILE_ELEMENTS = 1 << 21  # stays in the last cache between its decoding and its product
+_MAX_TRIED_ROWS = 8  # each count of rows needs a trial, and with more of them tiles save little time
 
 
 def is_plain(x: object, dtype: torch.dtype) -> bool:
@@ -39,9 +41,7 @@ def linear(x: torch.Tensor, weight: View, bias: torch.Tensor | None) -> torch.Te
     if settings.exact:
         if not x.is_contiguous() or len(shape) == 1:  # torch has other routes for these
             return None
-        # A matrix kernel's order of summation may depend on the shape, so it gets the whole weight.
-        is_by_dots = kernel is Kernel.DOTS or (kernel is Kernel.EMULATED and count == 1 and bias is None)
-        return _by_tiles(x, matrix, weight, bias, _tile_count(weight) if is_by_dots else 1)
+        return _by_tiles(x, matrix, weight, bias, _exact_tiles(x, count, weight, bias))
     if count <= few_rows(kernel) and (out := _directly(x, count, matrix, bias)) is not None:
         return out
     return _decoding(x, matrix, weight, bias)
@@ -60,7 +60,7 @@ def _directly(
     out = x.new_empty(shape, dtype=torch.float32) if has_bias else x.new_empty(shape)
     if not (address := x.data_ptr()):  # autograd's zeros have no memory
         return None
-    if not on_torch_threads(dot_compressed_at, address, count, matrix, out.data_ptr(), has_bias):
+    if not in_torch_shares(dot_compressed_at, address, count, matrix, out.data_ptr(), has_bias):
         return None
     return out if bias is None else out.add_(bias).to(x.dtype)  # rounded once
 
@@ -69,17 +69,22 @@ def _decoding(
     x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None
 ) -> torch.Tensor:
     if kernel_for(x.dtype) is Kernel.NATIVE:
-        return _by_tiles(x, matrix, weight, bias, _tile_count(weight, 8 * _TILE_ELEMENTS))
-    return _by_tiles(x.float(), matrix, weight, None if bias is None else bias.float(), _tile_count(weight))
+        return _by_tiles(x, matrix, weight, bias, tiling.bounds(*weight.shape, 8 * _TILE_ELEMENTS))
+    cuts = tiling.bounds(*weight.shape, _TILE_ELEMENTS)
+    return _by_tiles(x.float(), matrix, weight, None if bias is None else bias.float(), cuts)
 
 
-def _tile_count(weight: View, elements: int = _TILE_ELEMENTS) -> int:
-    outputs, length = weight.shape
-    return max(1, min(-(-outputs * length // elements), outputs // 64))
+def _exact_tiles(x: torch.Tensor, count: int, weight: View, bias: torch.Tensor | None) -> tuple[int, ...]:
+    if kernel_for(x.dtype) is Kernel.DOTS:
+        return tiling.bounds(*weight.shape, _TILE_ELEMENTS)
+    cuts = tiling.bounds(*weight.shape, 2 * _TILE_ELEMENTS)  # each call of a matrix kernel is slow to start
+    if len(cuts) > 2 and count <= _MAX_TRIED_ROWS and tiling.keeps_bits(x, bias, cuts, weight.skew):
+        return cuts
+    return 0, weight.shape[0]
 
 
 def _by_tiles(
-    x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None, tiles: int
+    x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None, cuts: tuple[int, ...]
 ) -> torch.Tensor:
     """Multiplies in `x`'s dtype, and gives the weight's."""
     (outputs, length), dtype, store = weight.shape, weight.dtype, weight.store
@@ -87,16 +92,15 @@ def _by_tiles(
 
     def multiply(first: int, end: int, bias: torch.Tensor | None) -> torch.Tensor:
         start = first * length * dtype.itemsize
-        skew = store.skew + weight.offset * dtype.itemsize + start
-        tile, target = store.settings.workspace.take((end - first, length), dtype, skew)
-        on_torch_threads(matrix._frames.read_into, start, target, None)
+        tile, target = store.settings.workspace.take((end - first, length), dtype, weight.skew + start)
+        in_torch_shares(matrix._frames.read_into, start, target, None)
         return plain_linear(x, tile.float() if is_widened else tile, bias)
 
-    if tiles == 1:
+    if len(cuts) == 2:
         out = multiply(0, outputs, bias)
         return out.to(dtype) if is_widened else out
     out = x.new_empty((*x.shape[:-1], outputs), dtype=dtype)
-    for first, end in pairwise([outputs * tile // tiles // 16 * 16 for tile in range(tiles)] + [outputs]):
+    for first, end in pairwise(cuts):
         out[..., first:end] = multiply(first, end, None if bias is None else bias[first:end])
     return out
 
@@ -128,5 +132,5 @@ def rows(weight: View, indices: torch.Tensor) -> torch.Tensor | None:
         return None
     out = indices.new_empty((*indices.shape, *shape[1:]), dtype=weight.dtype)
     starts = [(weight.offset + row * weight.strides[0]) * size for row in wanted]
-    on_torch_threads(packed.whole._frames.read_batch, starts, view_of(out, "the result"), None)
+    in_torch_shares(packed.whole._frames.read_batch, starts, view_of(out, "the result"), None)
     return out

@@ -12,7 +12,7 @@ import torch
 from hans.codec import encode_frame
 from hans.codec.compressed_tensor import CompressedTensor
 from hans.core.view import view_of
-from hans.integrations.torch.team import on_torch_threads
+from hans.integrations.torch.team import in_torch_shares
 from hans.integrations.torch.weights.memory import ALIGNMENT, Bytes, Workspace, aligned
 
 _MIN_MATRIX_BYTES = 32 << 10  # from here on, each matrix of a stack gets a frame, for a product to read
@@ -105,7 +105,7 @@ class Store:
         """Fills a flat tensor from byte `start` on."""
         packed, source = self.packed, self.source
         if packed and not self.is_transposed:
-            on_torch_threads(packed.whole._frames.read_into, start, view_of(target, "the weight"), None)
+            in_torch_shares(packed.whole._frames.read_into, start, view_of(target, "the weight"), None)
             return
         if packed:
             plain = packed.whole.decompress(framework="pt", threads=torch.get_num_threads()).t()

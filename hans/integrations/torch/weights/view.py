@@ -41,6 +41,11 @@ class View(NamedTuple):
         return 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
 
     @property
+    def skew(self) -> int:
+        """How far past an aligned address the plain tensor would start."""
+        return self.store.skew + self.offset * self.dtype.itemsize
+
+    @property
     def is_whole(self) -> bool:
         return self.span == torch.Size(self.shape).numel() == self.store.nbytes // self.dtype.itemsize
 
@@ -74,9 +79,9 @@ class View(NamedTuple):
         if store.packed is None and store.source is None:
             return self.borrow()
         if briefly:
-            flat = store.settings.workspace.take((span,), self.dtype, store.skew + start)[0].detach()
+            flat = store.settings.workspace.take((span,), self.dtype, self.skew)[0].detach()
         else:
-            flat = torch.frombuffer(aligned(span * self.dtype.itemsize, store.skew + start), dtype=self.dtype)
+            flat = torch.frombuffer(aligned(span * self.dtype.itemsize, self.skew), dtype=self.dtype)
         store.read_into(start, flat)
         return flat.as_strided(self.shape, self.strides)
 
