@@ -1,5 +1,8 @@
-"""from_pretrained decodes each tensor when transformers asks for it, and no sooner."""
+"""from_pretrained decodes each tensor when transformers asks for it, and sooner only if it will be kept."""
 
+import copy
+import mmap
+import sys
 import weakref
 
 import pytest
@@ -8,7 +11,7 @@ import transformers
 
 import hans
 from hans.files.reading import TensorSlice
-from hans.integrations.transformers import from_pretrained
+from hans.integrations.transformers import from_pretrained, head_start
 from tests.integrations.test_transformers_whole import edit_config, packed
 
 pytestmark = pytest.mark.skipif(transformers.__version__ < "5", reason="version 4 takes whole tensors")
@@ -68,3 +71,35 @@ def test_damage_found_inside_transformers_keeps_its_error(tmp_path, family):
     file.write_bytes(data)
     with pytest.raises(hans.CorruptDataError):
         from_pretrained(file.parent)
+
+
+@pytest.mark.parametrize("limit", [head_start.MAX_HEAD, 100_000])
+@pytest.mark.parametrize("options", [{}, {"dtype": torch.bfloat16, "device_map": "cpu", "threads": 1}])
+def test_a_model_as_it_was_saved_gets_a_head_start(sharded, decoded, options, limit, monkeypatch, tmp_path):
+    monkeypatch.setattr(head_start, "MAX_HEAD", limit)
+    monkeypatch.setattr(head_start, "_BATCH", 20_000)
+    expected = transformers.LlamaForCausalLM.from_pretrained(sharded).state_dict()
+    model = from_pretrained(packed(sharded), **options)
+    assert 0 < len(decoded) < len(expected) if limit == 100_000 else not decoded
+    model.save_pretrained(tmp_path / "again")  # which would drop tensors that seemed to share memory
+    again = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "again")
+    for each in (model, again, copy.deepcopy(model), model.share_memory()):
+        torch.testing.assert_close(each.state_dict(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("options", [{"num_hidden_layers": 1}, {"dtype": "float16"}])
+def test_another_model_gets_none(sharded, decoded, options):
+    model = from_pretrained(packed(sharded), **options)
+    assert len(decoded) == len(model.state_dict())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the pages go when the system likes")
+def test_an_early_tensor_frees_its_own_pages_and_no_others():
+    parts = head_start._allocate([100, 3 * mmap.PAGESIZE, 100])
+    for part in parts:
+        part[:] = 1
+    room = memoryview(parts[0].base).obj
+    before = room[:]
+    del parts[1]
+    assert all(part.all() for part in parts)
+    assert before.count(1) - room[:].count(1) == 2 * mmap.PAGESIZE

@@ -112,25 +112,32 @@ class Records(Source):
         run_tasks(read_piece, len(pieces), self._threads)
         return max(end - offset, 0)
 
-    def read_batch(self, starts: list[int], targets: list[TensorView]) -> None:
+    def read_batch(
+        self,
+        starts: list[int],
+        targets: list[TensorView],
+        run_size: int = records.RUN,
+        threads: int | None = None,
+    ) -> None:
         """Fill contiguous targets, whose bytes are in order and disjoint. Records are fetched whole."""
         ends = [start + target.nbytes for start, target in zip(starts, targets, strict=True)]
-        runs = list(self._runs(starts, ends))
+        runs, threads = list(self._runs(starts, ends, run_size)), threads or self._threads
         self.expect(zip(starts, ends, strict=True))
+        longest = max((self._positions[run[-1] + 1] - self._positions[run[0]] for run in runs), default=0)
+        rooms: dict[int, memoryview] = {}  # by worker; one for each run would fragment the heap
 
-        def read_run(first: int, task: int, _worker: int) -> None:
+        def read_run(first: int, task: int, worker: int) -> None:
             numbers = runs[first + task]
             position = self._positions[numbers[0]]
-            self.file.fill(position, buffer := new_buffer(self._positions[numbers[-1] + 1] - position))
+            rooms[worker] = rooms.get(worker) or new_buffer(longest)
+            self.file.fill(position, buffer := rooms[worker][: self._positions[numbers[-1] + 1] - position])
             stored = view_of(buffer, "records")
             run = listed_records(
                 self.name, stored, self._positions, self._offsets, self._checks, numbers, self._flags
             )
             if frames := [record for record in run if record.kind == _FRAME]:
                 met = meeting(frames[0], frames[-1])
-                decode_frames(
-                    frames, stored, position, starts[met], targets[met], self._read_base, self._threads
-                )
+                decode_frames(frames, stored, position, starts[met], targets[met], self._read_base, threads)
             for other in (record for record in run if record.kind != _FRAME):
                 met, payload = (
                     meeting(other, other),
@@ -146,7 +153,7 @@ class Records(Source):
 
         step = _REMOTE_RUNS if self.is_remote else len(runs) + 1
         for first in range(0, len(runs), step):
-            run_tasks(partial(read_run, first), min(step, len(runs) - first), self._threads)
+            run_tasks(partial(read_run, first), min(step, len(runs) - first), threads)
 
     def stored_size(self, start: int, end: int) -> int:
         """About how many of the container's bytes hold this part of the original."""
@@ -195,7 +202,7 @@ class Records(Source):
             bisect_right(self._offsets, start) - 1, bisect_left(self._offsets, end) if start < end else 0
         )
 
-    def _runs(self, starts: list[int], ends: list[int]) -> Iterator[list[int]]:
+    def _runs(self, starts: list[int], ends: list[int], size: int) -> Iterator[list[int]]:
         """The numbers of the records that these ranges touch, in runs that are each worth a task."""
         numbers: list[int] = []
         done = covered = 0
@@ -208,9 +215,7 @@ class Records(Source):
                 number, covered = number + 1, self._offsets[number + 1]
         while done < len(numbers):
             first = numbers[done]
-            end = (
-                min(bisect_right(at, at[first] + records.RUN) for at in (self._offsets, self._positions)) - 1
-            )
+            end = min(bisect_right(at, at[first] + size) for at in (self._offsets, self._positions)) - 1
             run = numbers[done : bisect_left(numbers, end, done + 1)]
             done += len(run)
             yield run

@@ -1,5 +1,6 @@
 """Tensors that are decoded when transformers asks for them, as it does with a safetensors file's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import transformers
@@ -16,17 +17,20 @@ class LazyTensor:
     def __init__(self, file: safe_open, name: str) -> None:
         self.file, self.name, self._slice = file, name, file.get_slice(name)
         self.get_shape, self.get_dtype = self._slice.get_shape, self._slice.get_dtype
-        self.nbytes = self._slice._tensor.nbytes
+        self.source, self.stored = file._source, self._slice._tensor
+        self.nbytes = self.stored.nbytes
+        self.take_early: Callable[[], Any] | None = None  # if it is being decoded already; may give None
 
     @property
     def dtype(self) -> Any:
-        return torch_dtype(little_endian(self._slice._tensor.dtype))
+        return torch_dtype(little_endian(self.stored.dtype))
 
     def is_floating_point(self) -> bool:
         return bool(self.dtype.is_floating_point)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._slice[index]
+        early = self.take_early() if self.take_early and index is ... else None
+        return self._slice[index] if early is None else early
 
 
 def has_standard_loader(model_class: Any) -> bool:

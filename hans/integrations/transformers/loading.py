@@ -3,7 +3,6 @@
 import copy
 import os
 import warnings
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from hans.files.io.sources import PathLike
 from hans.integrations.torch.weights.loading import compressing_on_arrival
 from hans.integrations.torch.weights.model import compress_model
 from hans.integrations.transformers import adapters, lazy, pipelines, refusals, settings, staying_compressed
+from hans.integrations.transformers.head_start import HeadStart, changes_nothing, kept_as_stored
 from hans.integrations.transformers.places import adapted_model, from_anywhere
 from hans.integrations.transformers.weights import find_weights
 
@@ -60,6 +60,7 @@ def from_pretrained(
     options.pop("weights_only", None)  # nothing is unpickled
     variant, use_safetensors = options.pop("variant", None), options.pop("use_safetensors", None)
     wants_report = options.pop("output_loading_info", False)
+    is_as_saved = changes_nothing(options)
     config, options = settings.read_config(root, model_class, options)
     refusals.check_quantization(root, config)
     kept = staying_compressed.settings_for(keep_compressed, exact, config, options)
@@ -79,7 +80,8 @@ def from_pretrained(
             else lazy.state_dict_for(concrete, weights)
         )
         options |= {"config": config, "state_dict": state}
-        with compressing_on_arrival(kept) if kept else nullcontext():
+        early = kept_as_stored(weights, concrete, options) if is_as_saved and state is weights else []
+        with compressing_on_arrival(kept) if kept else HeadStart(early, threads):
             model, report = _build(concrete, options, wants_report)
         if kept:
             compress_model(model, kept)
