@@ -4,6 +4,7 @@
 
 #include "layouts.h"
 #include "prediction.h"
+#include "centring.h"
 
 typedef struct {
     const BlockLayout *layout;
@@ -14,7 +15,7 @@ typedef struct {
 } Conversion;
 
 /* A copy of the loops for each layout, in which its numbers are constants. */
-INLINE void move_blocks(const BlockLayout *layout, int is_joining, uint8_t *blocks, int count, Tile *tile) {
+APART void move_blocks(const BlockLayout *layout, int is_joining, uint8_t *blocks, int count, Tile *tile) {
 #define CASE(n) \
     case n: is_joining ? write_blocks(layouts + n, tile, count, blocks) : read_blocks(layouts + n, blocks, count, tile); \
         break;
@@ -28,7 +29,7 @@ INLINE void move_quants(Strip strip, int is_joining, uint8_t *field, int count, 
     is_joining ? read_strip(strip, field, count, 0, quants) : write_strip(strip, quants, count, 0, field);
 }
 
-INLINE void move_fields(const Conversion *job, size_t done, int count, Tile *tile) {
+APART void move_fields(const Conversion *job, size_t done, int count, Tile *tile) {
     void *parts[FIELDS] = {tile->d, tile->m, tile->scales, tile->mins, tile->quants};
     int bits = quant_strip(job->layout).bits, values = count * job->layout->values;
     for (int field = 0; field < FIELDS; field++) {
@@ -64,15 +65,16 @@ INLINE void convert_tiles(const Conversion *job) {
         if (job->weights) {
             load_weights(job, done * layout->values, count * layout->values, x);
             relate_tile(layout, x, count, job->is_joining, &actual, &misses);
-        }
+        } else
+            centre_tile(layout, count, job->is_joining, &actual);
         job->is_joining ? move_blocks(layout, 1, blocks, count, &actual) : move_fields(job, done, count, stored);
     }
 }
 
-static __attribute__((noinline)) void convert_anywhere(const Conversion *job) { convert_tiles(job); }
+APART void convert_anywhere(const Conversion *job) { convert_tiles(job); }
 
 #ifdef __x86_64__
-static __attribute__((noinline, target("avx2"))) void convert_avx2(const Conversion *job) { convert_tiles(job); }
+APART __attribute__((target("avx2"))) void convert_avx2(const Conversion *job) { convert_tiles(job); }
 #else
 #define convert_avx2 convert_anywhere
 #endif

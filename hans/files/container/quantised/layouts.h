@@ -5,6 +5,9 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1") /* or the compiler unrolls a short loop before it can vectorise it */
 
 enum { TILE = 2048, MAX_BLOCKS = TILE / 32, MAX_GROUPS = TILE / 16 }; /* a tile's values stay in L1 */
 enum { D, M, SCALES, MINS, QUANTS, FIELDS };
@@ -76,29 +79,35 @@ INLINE int field_size(const BlockLayout *layout, int field) {
 }
 
 #define EACH_BYTE 0x0101010101010101ULL
+#define EACH_BIT 0x8040201008040201ULL
+
+typedef uint8_t Bytes __attribute__((vector_size(16), aligned(1)));
+typedef uint64_t Words __attribute__((vector_size(16), aligned(1))); /* x86 shifts no single bytes */
 
 /* Sets the low bits of `count` numbers, or adds the bits from `shift` up. */
 INLINE void read_strip(Strip strip, const uint8_t *restrict from, int count, int shift, uint8_t *restrict to) {
+    uint8_t mask = (1 << strip.bits) - 1;
     if (!strip.bits) return;
     from += strip.at;
     if (strip.bits == 1 && strip.run == 1) {
-        for (int i = 0; i < count / 8; i++) {
-            uint64_t word, spread = (from[i] * EACH_BYTE & 0x8040201008040201ULL) + 0x7F * EACH_BYTE;
-            memcpy(&word, to + 8 * i, 8);
-            word |= (spread >> 7 & EACH_BYTE) << shift;
-            memcpy(to + 8 * i, &word, 8);
+        for (int i = 0; i < count; i += 16, from += 2) {
+            Bytes spread = (Bytes)(Words){from[0] * EACH_BYTE, from[1] * EACH_BYTE};
+            *(Bytes *)(to + i) |= (Bytes)((spread & (Bytes)(Words){EACH_BIT, EACH_BIT}) != 0) & (uint8_t)(1 << shift);
         }
         return;
     }
     for (int done = 0; done < count; from += strip.run)
-        _Pragma("GCC unroll 8") for (int bit = 0; bit < 8; bit += strip.bits, done += strip.run)
-            _Pragma("GCC unroll 1") for (int i = 0; i < strip.run; i++) {
-                uint8_t part = (uint8_t)(from[i] >> bit) & ((1 << strip.bits) - 1);
-                to[done + i] = shift ? to[done + i] | (uint8_t)(part << shift) : part;
+        UNROLLED for (int bit = 0; bit < 8; bit += strip.bits, done += strip.run)
+            for (int i = 0; i < strip.run; i += strip.run < 16 ? 1 : 16) {
+                uint8_t *at = to + done + i;
+                if (strip.run < 16) *at = (shift ? *at : 0) | (from[i] >> bit & mask) << shift;
+                else if (shift) *(Bytes *)at |= (Bytes)((Words)(Bytes)(*(Bytes *)(from + i) >> bit & mask) << shift);
+                else *(Bytes *)at = *(Bytes *)(from + i) >> bit & mask;
             }
 }
 
 INLINE void write_strip(Strip strip, const uint8_t *restrict from, int count, int shift, uint8_t *restrict to) {
+    uint8_t mask = (1 << strip.bits) - 1;
     if (!strip.bits) return;
     to += strip.at;
     if (strip.bits == 1 && strip.run == 1) {
@@ -110,11 +119,16 @@ INLINE void write_strip(Strip strip, const uint8_t *restrict from, int count, in
         return;
     }
     for (int done = 0; done < count; to += strip.run, done += 8 / strip.bits * strip.run)
-        _Pragma("GCC unroll 1") for (int i = 0; i < strip.run; i++) {
-            uint8_t byte = 0;
-            _Pragma("GCC unroll 8") for (int k = 0; k < 8 / strip.bits; k++)
-                byte |= (uint8_t)((from[done + k * strip.run + i] >> shift & ((1 << strip.bits) - 1)) << k * strip.bits);
-            to[i] = byte;
+        for (int i = 0; i < strip.run; i += strip.run < 16 ? 1 : 16) {
+            Words many = {0};
+            uint8_t one = 0;
+            UNROLLED for (int k = 0; k < 8 / strip.bits; k++) {
+                const uint8_t *at = from + done + k * strip.run + i;
+                if (strip.run < 16) one |= (*at >> shift & mask) << k * strip.bits;
+                else many |= (Words)((Bytes)(*(Words *)at >> shift) & mask) << k * strip.bits;
+            }
+            if (strip.run < 16) to[i] = one;
+            else *(Words *)(to + i) = many;
         }
 }
 

@@ -56,29 +56,41 @@ static const int16_t levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 
 
 INLINE int has_levels(const BlockLayout *layout) { return layout->type == IQ4_NL || layout->type == IQ4_XS; }
 
-/* The values that blocks stand for. The products have at most 24 bits. */
+/* A group's values are step * quant - depth. No product has more than 24 bits. */
+INLINE void find_steps(const BlockLayout *layout, const Tile *tile, int blocks, float *restrict step, float *restrict depth) {
+    int groups = layout->values / layout->group, zero = layout->zero_scale;
+    int has_mins = layout->m_at != 0;
+    if (!layout->scale_bits) {
+        for (int i = 0; i < blocks; i++) step[i] = from_half(tile->d[i]), depth[i] = 0;
+        if (has_mins)
+            for (int i = 0; i < blocks; i++) depth[i] = -from_half(tile->m[i]);
+        return;
+    }
+    for (int i = 0; i < blocks; i++) {
+        float d = from_half(tile->d[i]), m = has_mins ? from_half(tile->m[i]) : 0;
+        for (int g = i * groups; g < (i + 1) * groups; g++)
+            step[g] = d * (int8_t)(tile->scales[g] - zero), depth[g] = has_mins ? m * (int8_t)tile->mins[g] : 0;
+    }
+}
+
 INLINE void dequantise(const BlockLayout *layout, Tile *restrict tile, int blocks, float *restrict x) {
-    int groups = layout->values / layout->group, size = layout->group;
+    int size = layout->group, groups = blocks * layout->values / size;
+    float step[MAX_GROUPS], depth[MAX_GROUPS];
     uint8_t zero = layout->zero;
+    find_steps(layout, tile, blocks, step, depth);
     if (has_levels(layout))
         for (int i = 0; i < blocks * layout->values; i++) tile->quants[i] = levels[tile->quants[i]];
-    for (int i = 0; i < blocks; i++) {
-        float d = from_half(tile->d[i]), m = layout->m_at ? from_half(tile->m[i]) : 0;
-        for (int g = i * groups; g < (i + 1) * groups; g++) {
-            float step = layout->scale_bits ? d * (int8_t)(tile->scales[g] - layout->zero_scale) : d;
-            float depth = layout->scale_bits && layout->m_at ? m * tile->mins[g] : -m;
-            for (int at = g * size; at < (g + 1) * size; at += 16)
-                _Pragma("GCC unroll 1") for (int k = 0; k < 16; k++)
-                    x[at + k] = tamed(bits_of(step * (int8_t)(tile->quants[at + k] - zero) - depth));
-        }
-    }
+    for (int g = 0; g < groups; g++)
+        for (int at = g * size; at < (g + 1) * size; at += 16)
+            ROLLED for (int k = 0; k < 16; k++)
+                x[at + k] = tamed(bits_of(step[g] * (int8_t)(tile->quants[at + k] - zero) - depth[g]));
 }
 
 /* How far each group reaches above zero and below it, and its first value of the largest magnitude. */
 INLINE void measure(const float *restrict x, int groups, int size, float *height, float *depth, float *peak) {
     for (int g = 0; g < groups; g++, x += size) {
         int32_t above = 0, below = 0;
-        _Pragma("GCC unroll 1") for (int i = 0; i < size; i++) {
+        ROLLED for (int i = 0; i < size; i++) {
             above = larger(above, bits_of(x[i]));
             below = larger(below, bits_of(x[i]) ^ SIGN);
         }
@@ -137,29 +149,29 @@ INLINE void relate_scales(
 }
 
 INLINE void divide(const float *restrict x, int size, float depth, float step, int32_t *restrict guess) {
-    _Pragma("GCC unroll 1") for (int i = 0; i < size; i++) guess[i] = nearest((x[i] + depth) / divisor(step));
+    ROLLED for (int i = 0; i < size; i++) guess[i] = nearest((x[i] + depth) / divisor(step));
 }
 
 /* As a quantiser that takes its step from the block's extremes does, before it rounds that step to a half. */
 INLINE void multiply(const BlockLayout *layout, const float *restrict x, float depth, float inverse, int32_t *restrict guess) {
     int zero = layout->zero;
     if (layout->type == Q8_0)
-        _Pragma("GCC unroll 1") for (int i = 0; i < 32; i++) {
+        ROLLED for (int i = 0; i < 32; i++) {
             float t = capped(x[i] * inverse);
             guess[i] = t + float_of((bits_of(t) & SIGN) | (POWER(-1) - 1));
         }
     else
-        _Pragma("GCC unroll 1") for (int i = 0; i < 32; i++)
+        ROLLED for (int i = 0; i < 32; i++)
             guess[i] = (int32_t)(capped((x[i] + depth) * inverse) + (zero + 0.5f)) - zero;
 }
 
 INLINE void look_up(const float *restrict x, int groups, const float *step, int32_t *restrict guess) {
     for (int g = 0; g < groups; g++)
-        _Pragma("GCC unroll 1") for (int i = 32 * g; i < 32 * g + 32; i++)
+        ROLLED for (int i = 32 * g; i < 32 * g + 32; i++)
             guess[i] = 2 * capped(x[i] / divisor(step[g])) + 512;
     for (int i = 0; i < 32 * groups; i++) {
         int16_t twice = guess[i] - 512, passed = 0;
-        _Pragma("GCC unroll 15") for (int k = 0; k < 15; k++) passed += twice >= levels[k] + levels[k + 1];
+        UNROLLED for (int k = 0; k < 15; k++) passed += twice >= levels[k] + levels[k + 1];
         guess[i] = passed;
     }
 }
