@@ -115,8 +115,10 @@ cdef Record parse(name, const uint8_t* data, size_t available, size_t position, 
         raise CorruptDataError(f"{name} is damaged or truncated in the record at byte {position}")
     cdef bint is_sound = 0 < header.size <= MAX_PIECE
     if header.kind == FRAME or header.kind == BLOCKS:
-        is_sound &= header.kind == FRAME or flags & HAS_BLOCKS != 0
-        is_sound &= header.payload_size <= header.size or header.payload_size <= frame_bound(header.size)
+        if header.kind == FRAME:
+            is_sound &= header.payload_size <= header.size or header.payload_size <= frame_bound(header.size)
+        else:  # noise grows by more when it is split, and is kept so if its neighbours make up for that
+            is_sound &= header.payload_size <= MAX_PIECE and flags & HAS_BLOCKS != 0
         is_sound &= not header.note_size or (header.note_size >= 8 and flags & HAS_BASE != 0)
     elif header.kind == COPY:
         is_sound &= not header.payload_size and header.note_size == 8 and flags & HAS_COPIES != 0

@@ -132,6 +132,10 @@ class Base:
         self._watch(held.holder)
         return Wanted(held.place, dtype, (block.name,)).key, held.tensor.nbytes
 
+    def tensor_for(self, key: str) -> Tensor | None:
+        held = self._catalog.find(parse_key(key))
+        return held.tensor if held else None
+
     def match_loosely(self, block: Tensor, place: str, aliases: Sequence[str]) -> tuple[str, int] | None:
         """Likewise, but cast to the block's type and put in its order, for which the key may be a long one.
 

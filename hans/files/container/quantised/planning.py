@@ -68,13 +68,16 @@ def plan_blocks(tensor: Tensor, level: str, base: Base | None, place: str) -> Bl
     """Without weights to predict from, `fast` keeps to what the first release reads."""
     if not (blocks := blocks_of(tensor)):
         return None
-    if base and (weights := _find_weights(tensor.name, blocks, base, place)):
+    if base and (weights := _find_weights(tensor.name, base, place)):
         return blocks._replace(weights=weights)
     return blocks if tensor.nbytes >= MIN_ALONE and level != "fast" else None
 
 
-def _find_weights(name: str, blocks: Blocks, base: Base, place: str) -> Weights | None:
-    for dtype, label in _FLOAT_LABELS.items():
-        if (match := base.match(Tensor(name, BY_NAME[dtype], (), 0), place)) and fits_note(match[0]):
+def _find_weights(name: str, base: Base, place: str) -> Weights | None:
+    """Floats if there are any, and otherwise another quantisation."""
+    for dtype in (*_FLOAT_LABELS, "uint8"):
+        match = base.match(Tensor(name, BY_NAME[dtype], (), 0), place)
+        tensor = base.tensor_for(match[0]) if match and fits_note(match[0]) else None
+        if match and tensor and (label := label_of(tensor)):
             return Weights(match[0], label, match[1])
     return None
