@@ -18,11 +18,14 @@ DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
 
 def extension(source: Path) -> Extension:
     owns_vector_loops = source.stem == "_dispatch"
+    owns_quant_loops = source.parent.name == "quantised"
+    headers = source.parent.glob("*.h") if owns_vector_loops or owns_quant_loops else ()
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(path) for path in (source, *(sorted(SIMD.glob("*.c")) if owns_vector_loops else ()))],
-        depends=[str(path) for path in (KERNELS, *(SIMD.glob("*.h") if owns_vector_loops else ()))],
+        depends=[str(path) for path in (KERNELS, *headers)],
         include_dirs=[str(KERNELS.parent)],
+        libraries=["m"] if owns_quant_loops else [],  # for fenv.h
         extra_compile_args=FLAGS,
     )
 

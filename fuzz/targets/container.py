@@ -1,6 +1,7 @@
 """The container: restored, read in place, listed and verified.
 
 Parts: the version and flags, the index's JSON, and then the records.
+A record of quantised blocks has its head, and then its fields uncoded, each after a `FIELD`.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from fuzz import parts
 from fuzz.checks import MAX_OUTPUT, Pipe, attempt, restored, tensors_of
 from fuzz.repair import resealed_frame
 from fuzz.targets.model_file import arrays, gguf_file, safetensors_parts
-from hans import compress_file, save, save_file
+from hans import compress, compress_file, decompress, save, save_file
 from hans.cli import info, verify
 from hans.cli.arguments import parse
 from hans.codec import Frame, checksum
@@ -28,6 +29,8 @@ from hans.files.container._runs import read_record, record_header
 from hans.files.container.in_place import Container
 from hans.files.io.sources import open_source
 from tests.codec.samples import bell
+from tests.files import forged
+from tests.files.quantised_samples import KINDS, awkward_weights, blocks_entry, random_blocks
 
 KEEP_LISTS, WITH_BASE, AS_JSON, INDEX_IS_ZSTD, AS_LINK = 2, 4, 8, 16, 32
 RECORD = struct.Struct(
@@ -35,12 +38,14 @@ RECORD = struct.Struct(
 )  # kind, note length, original length, content; the note and the payload follow
 BASE = {"w": bell((10, 16)).astype("f2")}
 WIDER = {"w": BASE["w"].astype("f4")}
+WEIGHTS = {"F16": awkward_weights("F16", 2), "Q6_K": random_blocks("Q6_K", 2)}
+FIELD, HEAD_SIZE = b"\xfe|field|", 10
 
 
 @functools.cache
 def _folder():
     folder = tempfile.TemporaryDirectory()
-    save_file(BASE, Path(folder.name, "base"))
+    save_file(BASE | WEIGHTS, Path(folder.name, "base"))
     save_file(BASE, Path(folder.name, "last"), base=WIDER)
     return folder
 
@@ -84,6 +89,9 @@ def assembled(options, start, text, *listed):
             payload = resealed_frame(payload)
             if frame := attempt(Frame, view_of(payload, "frame"), "frame"):
                 content = frame.checksum
+        elif kind == records.Kind.BLOCKS:
+            head, *fields = payload.split(FIELD)
+            payload, content = head + b"".join(map(compress, fields)), checksum(head)
         record = record_header(kind, note, len(payload), sum(lists["sizes"]), size, content) + payload
         for numbers, number in zip(lists.values(), (size, len(record), content), strict=True):
             numbers.append(number)
@@ -101,7 +109,11 @@ def disassembled(container):
     record = read_record(source, records.PREAMBLE.size, 0, container[5])
     while record.kind != records.Kind.INDEX:
         fields = RECORD.pack(record.kind, len(record.note), record.size, record.content)
-        listed.append(fields + record.note + container[record.payload_start : record.end])
+        payload = container[record.payload_start : record.end]
+        if record.kind == records.Kind.BLOCKS:
+            frames = (b"\x89HNT" + rest for rest in payload[HEAD_SIZE:].split(b"\x89HNT")[1:])
+            payload = FIELD.join([payload[:HEAD_SIZE], *map(decompress, frames)])
+        listed.append(fields + record.note + payload)
         record = read_record(source, record.end, record.offset + record.size, container[5])
     return container[4:6], zstandard.decompress(container[record.payload_start : record.end]), *listed
 
@@ -124,3 +136,8 @@ def seeds():
     for base in (BASE, {"w": np.asfortranarray(BASE["w"]), "tied": BASE["w"]}):  # long notes
         for tensors in (WIDER, WIDER | {"tied": WIDER["w"]}):
             yield parts.join(WITH_BASE | AS_LINK, *disassembled(save(tensors, base=base)))
+    for number, label in enumerate(KINDS):
+        name = (None, *WEIGHTS)[number % 3]
+        entry = blocks_entry(label, random_blocks(label, 2, number), name, WEIGHTS.get(name), name)
+        flags = records.HAS_BLOCKS | records.HAS_BASE * bool(name)
+        yield parts.join(WITH_BASE * bool(name), *disassembled(forged.container([entry], flags)))

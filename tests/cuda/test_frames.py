@@ -11,6 +11,7 @@ from hans.cuda import frames
 from hans.cuda.opening import open_gpu
 from tests.codec.samples import bell, biased, chance, samples, scaled, with_outliers
 from tests.cuda.weights import real_weights
+from tests.golden.makers.quantised import FOLDER as QUANTISED
 from tests.helpers import BF16, assert_same, noise
 
 # A kernel that fails on an intact segment is covered for by the CPU, with a warning.
@@ -139,6 +140,14 @@ def test_load_file(arrays, model, tmp_path):
         assert loaded.keys() == model.keys()
         for key, x in model.items():
             assert_same(arrays.to_host(loaded[key]), x)
+
+
+def test_quantised_blocks_are_joined_on_the_cpu(pt):
+    expected = hans.load_file(QUANTISED / "alone.hans")
+    for name, base in (("alone.hans", None), ("from-floats.hans", QUANTISED / "floats.hans")):
+        loaded = hans.load_file(QUANTISED / name, "pt", device="cuda", base=base)
+        for key, x in expected.items():
+            assert_same(pt.to_host(loaded[key]), x)
 
 
 def test_slices_and_other_layouts(pt, model, tmp_path):

@@ -35,6 +35,7 @@ find ops hans/core hans/codec hans/files -name '*.pyx' | while read -r source; d
     case $module in
         hans/codec/simd/_dispatch) extra="-O3 hans/codec/simd/*.c" ;;
         ops/_loops) extra="-O3 ops/simd/*.c" ;;
+        */quantised/_fields) extra=-O2 ;; # from here on, gcc fuses products and sums
         ops/*) extra=-O0 ;;
         *) extra=-O1 ;;
     esac

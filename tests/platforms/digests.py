@@ -1,13 +1,18 @@
 """Prints a digest of every kind of output, after checking its round trip. Machines must agree on them all."""
 
 import hashlib
+import io
+from pathlib import Path
 
 import numpy as np
 
 import hans
 from hans.codec import simd as instruction_sets
 from tests.codec.samples import samples
+from tests.files.quantised_samples import blocks_entry, pairings
 from tests.helpers import LEVELS, assert_same, round_trip
+
+QUANTISED = Path(__file__).parents[1] / "golden/v1.1/quantised"
 
 
 def digests():
@@ -19,6 +24,12 @@ def digests():
                 outputs = hans.encode(x)
                 assert_same(hans.decode(*outputs[1:]), x)
                 yield f"{name} {shape} encode", b"".join(map(np.ndarray.tobytes, outputs))
+    for label, blocks, weights_label, weights in pairings(24):
+        yield f"{label} from {weights_label}", blocks_entry(label, blocks, weights_label, weights)[-1]
+    for name, base in [("alone", None), ("from-floats", "floats"), ("from-blocks", "blocks")]:
+        path, base = (each and QUANTISED / f"{each}.hans" for each in (name, base))
+        hans.decompress_file(path, restored := io.BytesIO(), base=base)
+        yield f"quantised {name}", restored.getvalue()
 
 
 if __name__ == "__main__":

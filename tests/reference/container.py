@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 from .base_note import base_for, is_long
+from .blocks import read_blocks
 from .container_index import read_index
 from .conventions import Cursor, crc, require, require_known
 from .features import meet
 from .frame import HAS_BASE, read_frame
 
 MAGIC = b"\x89HNS"
-MAY_COPY, MAY_HAVE_BASE, MAY_HAVE_LONG_NOTES = 1, 2, 4
-FRAME, COPY, INDEX = 1, 2, 3
+MAY_COPY, MAY_HAVE_BASE, MAY_HAVE_LONG_NOTES, MAY_HAVE_BLOCKS = 1, 2, 4, 8
+FRAME, COPY, INDEX, BLOCKS = 1, 2, 3, 4
 
 
 class Container(NamedTuple):
@@ -36,7 +37,7 @@ def read_container(data, base=None):
     version, flags = cursor.u8(), cursor.u8()
     cursor.check("preamble")
     require_known(version == 1, "version", version)
-    require_known(flags < 8, "flags", flags)
+    require_known(flags < 16, "flags", flags)
     meet("container flags", flags)
 
     original, records = bytearray(), []
@@ -44,6 +45,10 @@ def read_container(data, base=None):
         require(1 <= record.size <= 1 << 21, "a record holds 1 to 2^21 bytes")
         if record.kind == FRAME:
             original += _read_framed(record, flags, base)
+        elif record.kind == BLOCKS:
+            require(flags & MAY_HAVE_BLOCKS, "the preamble announces blocks")
+            _check_note(record, flags)
+            original += read_blocks(record, base)
         else:
             require(flags & MAY_COPY, "the preamble announces copies")
             original += _read_copied(record, original, records)
@@ -76,15 +81,19 @@ def _read_record(cursor, start):
     size, content = fields.u32(), fields.u32()
     check, note = cursor.u32(), cursor.take(note_length)
     require(crc(fields.data + note + start.to_bytes(8, "little")) == check, "a record matches its checksum")
-    require_known(kind in (FRAME, COPY, INDEX), "record kind", kind)
+    require_known(kind in (FRAME, COPY, INDEX, BLOCKS), "record kind", kind)
     meet("record kind", kind)
     payload = cursor.take(payload_length)
     return Record(kind, size, content, note, payload, start, 19 + note_length + payload_length)
 
 
-def _read_framed(record, flags, base):
+def _check_note(record, flags):
     require(not record.note or flags & MAY_HAVE_BASE, "the preamble announces a base")
     require(not is_long(record.note) or flags & MAY_HAVE_LONG_NOTES, "the preamble announces long notes")
+
+
+def _read_framed(record, flags, base):
+    _check_note(record, flags)
     frame = read_frame(record.payload, base_for(record.note, record.size, base) if record.note else None)
     require(bool(frame.flags & HAS_BASE) == bool(record.note), "only a frame with a base has a note")
     require(len(frame.content) == record.size, "a frame has its record's size")
@@ -101,6 +110,6 @@ def _read_copied(record, original, earlier):
     end = start + record.size
     require(end <= record.start, "a copy's bytes end at or before its start")
     sources = [source for source in earlier if source.start < end and start < source.start + source.size]
-    require(all(source.kind == FRAME for source in sources), "a copy's bytes lie in frame records")
+    require(all(source.kind != COPY for source in sources), "a copy's bytes lie in no copy")
     require(crc(original[start:end]) == record.content, "a copy matches its checksum")
     return original[start:end]

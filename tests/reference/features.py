@@ -92,6 +92,15 @@ LONG_NOTE_VALUES = {
 LONG_NOTE_FEATURES = frozenset(
     (topic, value) for topic, values in LONG_NOTE_VALUES.items() for value in values
 )
+BLOCK_TYPES = [
+    *("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS")
+]
+BLOCK_VALUES = {
+    **dict.fromkeys(["blocks", "predicted blocks"], BLOCK_TYPES),
+    "weights": ["F32", "F16", "BF16", *BLOCK_TYPES],
+    "guess": ["exact", "by division", "by level"],
+}
+BLOCK_FEATURES = frozenset((topic, value) for topic, values in BLOCK_VALUES.items() for value in values)
 
 _met = set()
 

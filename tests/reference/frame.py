@@ -51,3 +51,12 @@ def read_frame(data, base=None):
         content += piece
     cursor.finish()
     return Frame(dtype, shape, bytes(content), flags, header_length, header_checksum)
+
+
+def frame_length(data):
+    """Of the frame that `data` starts with."""
+    cursor = Cursor(data)
+    description = read_description(cursor, b"\x89HNT")
+    count, entry = ceil_div(description.size, cursor.varint()), 12 if description.flags & HAS_BASE else 8
+    segments = sum(int.from_bytes(cursor.take(entry)[:4], "little") for _ in range(count))
+    return cursor.position + 4 + segments

@@ -2,9 +2,8 @@
 
 import json
 
-from .conventions import Cursor, ceil_div, require, require_known
-from .description import read_description
-from .frame import HAS_BASE, read_frame
+from .conventions import Cursor, require, require_known
+from .frame import HAS_BASE, frame_length, read_frame
 
 
 def read_patch(data, base):
@@ -16,7 +15,7 @@ def read_patch(data, base):
     require_known((version, flags) == (1, 0), "version and flags", (version, flags))
     frames = []
     while rest:
-        length = _frame_length(rest)
+        length = frame_length(rest)
         frames, rest = [*frames, rest[:length]], rest[length:]
     index = json.loads(read_frame(frames.pop()).content)
     require_known(all(key == "names" or key.startswith("_") for key in index), "keys", list(index))
@@ -27,11 +26,3 @@ def read_patch(data, base):
         for names, frame in zip(index["names"], frames, strict=True)
         for name in names
     }
-
-
-def _frame_length(data):
-    cursor = Cursor(data)
-    description = read_description(cursor, b"\x89HNT")
-    count, entry = ceil_div(description.size, cursor.varint()), 12 if description.flags & HAS_BASE else 8
-    segments = sum(int.from_bytes(cursor.take(entry)[:4], "little") for _ in range(count))
-    return cursor.position + 4 + segments
