@@ -1,11 +1,11 @@
-"""Compiles the kernels with NVRTC, which comes as a wheel, so that no CUDA toolkit is needed."""
+"""Compiles the kernels with NVRTC, which torch and CuPy bring, so that no CUDA toolkit is needed."""
 
 import os
 from functools import cache
 from pathlib import Path
 
 from hans.core.errors import DeviceError
-from hans.cuda.bindings import INSTALL, checked, library
+from hans.cuda.bindings import checked, library
 
 SOURCE = Path(__file__).parent / "kernels" / "kernels.cu"
 
@@ -13,16 +13,23 @@ SOURCE = Path(__file__).parent / "kernels" / "kernels.cu"
 def check_nvrtc(driver_version: int) -> None:
     """A driver loads machine code from any NVRTC up to its own major version."""
     nvrtc = library("nvrtc")
+    theirs = driver_version // 1000
     try:
-        ours, theirs = checked(nvrtc.nvrtcVersion)[0], driver_version // 1000
+        ours = checked(nvrtc.nvrtcVersion)[0]
     except (RuntimeError, OSError) as error:
-        raise DeviceError(f"the GPU back end needs the NVRTC library: {INSTALL} ({error})") from error
+        raise DeviceError(
+            "the GPU back end needs the NVRTC library, which comes with torch's builds for CUDA, "
+            f"or as the package {_nvrtc_package(theirs)} ({error})"
+        ) from error
     if ours > theirs:
         raise DeviceError(
             f"the NVIDIA driver is for CUDA {theirs}, and NVRTC for CUDA {ours}: update the driver, or "
-            f"replace the package nvidia-cuda-nvrtc with nvidia-cuda-nvrtc-cu{theirs} "
-            f'and "cuda-bindings<{theirs + 1}"'
+            f"replace the package {_nvrtc_package(ours)} with {_nvrtc_package(theirs)}"
         )
+
+
+def _nvrtc_package(major: int) -> str:
+    return f"nvidia-cuda-nvrtc-cu{major}" if major < 13 else "nvidia-cuda-nvrtc"
 
 
 @cache

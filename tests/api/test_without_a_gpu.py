@@ -72,6 +72,19 @@ def test_a_driver_older_than_nvrtc_is_named():
         check_nvrtc(11_080)
 
 
+@needs_bindings
+@pytest.mark.parametrize(
+    ("driver", "package"), [(12_080, "nvidia-cuda-nvrtc-cu12"), (13_000, "nvidia-cuda-nvrtc")]
+)
+def test_a_missing_nvrtc_is_named_for_the_drivers_cuda(driver, package, monkeypatch):
+    def not_found():
+        raise RuntimeError("no libnvrtc")
+
+    monkeypatch.setattr("cuda.bindings.nvrtc.nvrtcVersion", not_found)
+    with pytest.raises(hans.DeviceError, match=rf"the package {package} \(no libnvrtc"):
+        check_nvrtc(driver)
+
+
 def test_devices_are_named_as_in_torch():
     import torch
 
