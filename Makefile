@@ -3,7 +3,7 @@ PYTHON ?= python3
 SOURCES := setup.py $(shell find hans $(wildcard ops) -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 DEV := .venv/bin
 
-.PHONY: demo test lint test-cross test-avx512 test-sanitized test-install test-emulated test-libraries fuzz fuzz-short gpu-check bench clean
+.PHONY: demo test lint test-cross test-avx512 test-sanitized test-install test-emulated test-libraries fuzz fuzz-short gpu-pack gpu-check bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m benchmarks.demo
@@ -49,9 +49,13 @@ test-libraries: .venv/ready
 	$(DEV)/python -m pip install --quiet --editable '.[dev,libraries]'
 	$(DEV)/python -m pytest -q tests/libraries/check_*.py
 
-# In the caller's own environment, which has torch with CUDA. It needs no network.
+gpu-pack:
+	$(PYTHON) -m tests.platforms.gpu_pack
+
+# In the caller's own environment, which has torch with CUDA. Once the wheels are packed, it needs no network.
 gpu-check:
-	tests/platforms/gpu.sh $(PYTHON)
+	test -d build/gpu-wheels || $(PYTHON) -m tests.platforms.gpu_pack
+	$(PYTHON) -m tests.platforms.gpu_check
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.tensors
