@@ -70,9 +70,20 @@ def test_one_tensor_takes_four_requests_and_little_more_than_its_bytes(server, f
     monkeypatch.setattr(remote_source, "TAIL", tail)
     with hans.safe_open(f"{server.url}/{file}") as opened:
         assert opened.get_tensor(name).tobytes() == TENSORS[name].tobytes()
-    if tail > 100 or name != "tied":  # a long index and a repeat cost one request each
-        assert len(server.requests) <= 4
+    assert len(server.requests) <= 4
     assert sum(server.sent) <= TENSORS[name].nbytes + 2**20
+
+
+def test_a_repeat_is_never_taken_for_another_tensor_of_its_size(server, tmp_path):
+    torch = pytest.importorskip("torch")
+    server.root, (a, b) = tmp_path, (torch.from_numpy(values(200_000, seed)) for seed in (0, 1))
+    # In the second, what is repeated is a storage that no tensor spans.
+    for tensors in ({"a": a, "b": b, "c": b.clone()}, {"a": a, "b": b[:9], "c": b.clone()}):
+        with hans.open(tmp_path / "m", "wb", level="fast") as file:
+            torch.save(tensors, file)
+        assert (tmp_path / "m").stat().st_size < 2 * a.nbytes
+        with hans.safe_open(f"{server.url}/m", "pt") as opened:
+            assert opened.get_tensor("c").equal(b)
 
 
 def test_a_slice_fetches_only_its_segments(server):

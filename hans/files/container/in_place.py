@@ -288,3 +288,35 @@ class Container(Records):
         self._offsets = list(accumulate(index.sizes, initial=0))
         self._positions = list(accumulate(index.lengths, initial=records.PREAMBLE.size))
         self.size, self._checks = self._offsets[-1], index.checks
+
+    def read_into(self, offset: int, buffer: memoryview, *, may_copy: bool = True) -> int:
+        if self.is_remote and may_copy and self._read_evident_repeat(offset, buffer):
+            return len(buffer)
+        return super().read_into(offset, buffer, may_copy=may_copy)
+
+    def _read_evident_repeat(self, start: int, buffer: memoryview) -> bool:
+        """Saves the request for a repeat's own records, if only one tensor can be what it repeats.
+
+        The index has the checksums that those records would give.
+        """
+        end, offsets = start + len(buffer), self._offsets
+        if not self._flags & records.HAS_COPIES or not self._are_copies(start, end):
+            return False
+        alike = {t.offset for t in self.contents.tensors if t.nbytes == len(buffer) and t.end <= start}
+        originals = [at for at in alike if not self._are_copies(at, at + len(buffer))]
+        if len(originals) != 1:
+            return False
+        super().read_into(originals[0], buffer)
+        return all(
+            checksum(buffer[offsets[i] - start : offsets[i + 1] - start]) == self._checks[i]
+            for i in self._pieces(start, end)
+        )
+
+    def _are_copies(self, start: int, end: int) -> bool:
+        """Whether whole records hold just these bytes, and are too short for anything else."""
+        pieces = self._pieces(start, end) if end <= self.size else range(0)
+        if not pieces or (self._offsets[pieces.start], self._offsets[pieces.stop]) != (start, end):
+            return False
+        return (
+            self._positions[pieces.stop] - self._positions[pieces.start] == len(pieces) * records.MIN_RECORD
+        )
