@@ -1,10 +1,11 @@
-"""As much of the Hub's HTTP interface as a download uses, on loopback."""
+"""As much of the Hub's HTTP interface as a download and hf:// use, on loopback."""
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class MockHub(ThreadingHTTPServer):
@@ -21,6 +22,15 @@ class MockHub(ThreadingHTTPServer):
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
         self.revisions[model, branch] = self.revisions[model, commit] = commit, files
         return commit
+
+
+def _tree(files, tags, folder, is_recursive):
+    prefix = f"{folder}/".lstrip("/")
+    names = [name for name in files if name.startswith(prefix)]
+    folders = {name[:at] for name in names for at in range(len(prefix), len(name)) if name[at] == "/"}
+    entries = [{"type": "file", "path": n, "size": len(files[n]), "oid": tags[n]} for n in names]
+    entries += [{"type": "directory", "path": name, "oid": "0" * 40} for name in sorted(folders)]
+    return [entry for entry in entries if is_recursive or "/" not in entry["path"][len(prefix) :]]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -42,9 +52,11 @@ class _Handler(BaseHTTPRequestHandler):
         }
         if not is_api:
             hub.downloads += [file] * (self.command == "GET")
-            return self.answer(200, files[file], {"X-Repo-Commit": commit, "ETag": f'"{tags[file]}"'})
+            return self.send_file(files[file], {"X-Repo-Commit": commit, "ETag": f'"{tags[file]}"'})
         if kind == "tree":
-            body = [{"type": "file", "path": n, "size": len(files[n]), "oid": tags[n]} for n in files]
+            is_recursive = parse_qs(urlsplit(self.path).query.lower()).get("recursive") != ["false"]
+            if not (body := _tree(files, tags, file, is_recursive)):
+                return self.answer(404, b"{}", {"X-Error-Code": "EntryNotFound"})
         else:
             siblings = [{"rfilename": name, "size": len(files[name]), "blobId": tags[name]} for name in files]
             body = {"id": model, "sha": commit, "siblings": siblings}
@@ -52,6 +64,13 @@ class _Handler(BaseHTTPRequestHandler):
         return self.answer(200, json.dumps(body).encode(), {"Content-Type": "application/json"})
 
     do_HEAD = do_GET
+
+    def send_file(self, data, headers):
+        if not (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+            return self.answer(200, data, headers)
+        start, end = int(asked[1]), min(int(asked[2]) + 1, len(data))
+        span = {"Content-Range": f"bytes {start}-{end - 1}/{len(data)}"}
+        return self.answer(206, data[start:end], headers | span)
 
     def answer(self, status, body, headers):
         self.send_response(status)

@@ -6,6 +6,7 @@ import threading
 import time
 import warnings
 
+from hans.files.io.hub_urls import pinned
 from hans.files.io.sources import FileSource, new_buffer
 from hans.files.io.transports import Dropped, Http, Opened, Reply, changed
 from hans.files.io.urls import Url
@@ -19,7 +20,7 @@ class RemoteFile:
     """Threads may share it, and a forked child connects anew."""
 
     def __init__(self, url: Url) -> None:
-        self.url, self.size = url, -1
+        self.url, self.size = pinned(url), -1
         self.whole: FileSource | None = None  # a copy, if the server sends nothing less
         self._transports: dict[int, Http | Opened] = {}  # by process; a child must not close its parent's
         self._version: str | None = None

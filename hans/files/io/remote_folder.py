@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hans.core.errors import CorruptDataError, HansError, ParameterError
+from hans.files.io.hub_urls import pinned
 from hans.files.io.remote_file import RemoteFile
 from hans.files.io.remote_source import RemoteSource
 from hans.files.io.sources import STAND_INS, new_buffer
@@ -33,7 +34,7 @@ _SIDE_BY_SIDE = 8
 def reached(url: Url, choose: Choose = list) -> Iterator[Any]:
     """The URL of a file, now open; or the path of a folder's mirror, with the files that `choose` keeps."""
     with ExitStack() as cleanup:
-        file, failure = None, None
+        url, file, failure = pinned(url), None, None
         if not url.name.endswith("/"):
             try:
                 cleanup.callback((file := RemoteFile(url)).close)
@@ -81,7 +82,8 @@ def _listed(url: Url) -> list[str]:
     system, path = file_system(url)
     prefix = f"{path.rstrip('/')}/".lstrip("/")
     try:
-        system.invalidate_cache()
+        if not url.is_pinned:
+            system.invalidate_cache()
         found = [name.lstrip("/") for name in system.find(path)]
     except Exception as error:
         failure = described(url, error)

@@ -12,6 +12,7 @@ from hans.files.io.urls import Url
 
 _SILENCE = 60  # seconds without a byte, after which a request counts as dropped
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
+_REFUSALS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _IS_ENCODED = re.compile(r"(?:[\w.~:/?#\[\]@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})*", re.ASCII)
 
 
@@ -60,6 +61,9 @@ def described(url: Url, error: Exception) -> Exception:
     if type(error).__name__ == "FileExpired":  # s3fs asks for the version that it opened
         return changed(url)
     cause = f"{type(error).__name__}: {error}".replace(url.address, url.name)
+    status = getattr(getattr(error, "response", None), "status_code", None)  # the Hub's errors have it
+    if status and status not in _PASSING:
+        return OSError(_REFUSALS.get(status, errno.EIO), cause, url.name)
     is_final = isinstance(error, TypeError | ValueError) or "Credentials" in type(error).__name__
     return OSError(errno.EIO, cause, url.name) if is_final else Dropped(cause)
 
@@ -148,8 +152,7 @@ class Http:
         if status in _PASSING:
             raise Dropped(answer)
         if status not in (200, 206):
-            number = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}.get(status)
-            raise OSError(number or errno.EIO, answer, self._url.name)
+            raise OSError(_REFUSALS.get(status, errno.EIO), answer, self._url.name)
 
 
 class Opened:
@@ -197,7 +200,8 @@ class Opened:
         return bytes(self._file._fetch_range(start, end))  # unlike `read`, it can run side by side
 
     def _open(self) -> None:
-        self._fs.invalidate_cache(self._path)  # fsspec shares file systems, and they remember sizes
+        if not self._url.is_pinned:
+            self._fs.invalidate_cache(self._path)  # fsspec shares file systems, and they remember sizes
         try:
             file = self._fs.open(self._path, "rb", cache_type="none")
         except (FileNotFoundError, KeyError):

@@ -21,6 +21,7 @@ class Url:
         self.address, self.options = f"{scheme.lower()}://{rest}", dict(options or {})
         self.is_http = self.address.startswith(("http://", "https://"))
         self.name = shown(self.address)
+        self.is_pinned = False  # to a version that cannot change
         self.opened: Any = None  # a RemoteFile, which its readers then share
 
     def __str__(self) -> str:
@@ -35,7 +36,10 @@ class Url:
         """A folder's query, such as a signature for all that it holds, goes with each member."""
         path, mark, rest = self.address.partition("?" if self.is_http else "::")
         name = quote(name, errors="surrogateescape") if self.is_http else name
-        return Url(f"{path.removesuffix('/')}/{name}{mark}{rest}", self.options)
+        member = Url(f"{path.removesuffix('/')}/{name}{mark}{rest}", self.options)
+        if self.is_pinned:
+            member.name, member.is_pinned = f"{self.name.removesuffix('/')}/{name}", True
+        return member
 
 
 def is_url(location: Any) -> bool:
