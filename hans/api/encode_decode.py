@@ -184,7 +184,7 @@ def decode(
             host.write_back()
             return host.to_device(result) if allocates else result if out is None else out
         with open_gpu(worker, arrays) as gpu:
-            allocate = gpu.empty if allocates else partial(empty, framework=framework)
+            allocate = None if allocates else partial(empty, framework=framework)
             buffers = {name: gpu.view(buffer, name) for name, buffer in given.items()}
             with naming_swaps(buffers, gpu.read):
                 return decode_on_gpu(gpu, buffers, pdf, reshuff, out, max_output_size, allocate)

@@ -4,10 +4,11 @@ from typing import Any
 
 from hans.api.cast_bases import cast, decode_against, needs_cast
 from hans.api.host_copies import HostCopies
-from hans.codec import Frame, FrameSet, encode_frame
-from hans.core.devices import common_device, framework_of, is_rocm, result_device
-from hans.core.dtypes import UINT8, from_label
+from hans.codec import Frame, FrameSet, check_level, encode_frame
+from hans.core.devices import common_device, device_of, framework_of, is_rocm, result_device
+from hans.core.dtypes import UINT8, DType, from_label
 from hans.core.errors import MismatchError, ParameterError
+from hans.core.pool import thread_count
 from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
 from hans.core.view import TensorView, view_of, writable_view_of
 
@@ -21,19 +22,42 @@ def compress(
     compress as well as the typed array would. `base` is an earlier version of `x`, of the same size, and
     perhaps of another float type: the result is then a delta, and `decompress` needs that base too. The
     result is the same at any thread count.
+
+    A tensor on a GPU gives the same bytes. At level "fastest", floats are coded there.
     """
-    view = view_of(x, "x")
+    device = device_of(x) if base is None else common_device({"x": x, "base": base})
+    if device != "cpu":
+        return _compress_on_gpu(x, device, level, dtype, base, threads)
+    view, base_view = view_of(x, "x"), None if base is None else view_of(base, "base")
+    return encode_frame(view, *_how_to_code(view, dtype, base_view), level, base_view, threads)
+
+
+def _compress_on_gpu(x: Any, device: str, level: str, dtype: Any, base: Any, threads: int | None) -> bytes:
+    from hans.cuda.frame_encoding import encode_from  # on demand, as raw bytes need no NumPy otherwise
+    from hans.cuda.opening import open_gpu
+
+    check_level(level)
+    thread_count(threads, 1)
+    framework = framework_of(base if device_of(x) == "cpu" else x)
+    if is_rocm(framework):
+        host = HostCopies(device, {"x": x, "base": base}, {})
+        return compress(host["x"], level=level, dtype=dtype, base=host["base"], threads=threads)
+    with open_gpu(device, framework) as gpu:
+        view, base_view = gpu.view(x, "x"), None if base is None else gpu.view(base, "base")
+        return encode_from(gpu, view, *_how_to_code(view, dtype, base_view), level, base_view, threads)
+
+
+def _how_to_code(view: TensorView, dtype: Any, base_view: TensorView | None) -> tuple[DType, tuple[int, ...]]:
     coded_as, shape = view.dtype, view.shape
     if dtype is not None and (label := from_label(dtype)) != coded_as:
         if coded_as is not UINT8:
             raise ParameterError(f"dtype labels raw bytes, but x already has dtype {coded_as}, not {label}")
         coded_as, shape = label, ()
-    base_view = None if base is None else view_of(base, "base")
     if base_view is not None and needs_cast(base_view, view.dtype, view.nbytes):
         base_view = cast(base_view, base_view.dtype, view.dtype)
     elif base_view is not None and (base_view.nbytes != view.nbytes or _types_differ(base_view, view)):
         raise ParameterError(f"base is {_summary(base_view)}, and must match x, which is {_summary(view)}")
-    return encode_frame(view, coded_as, shape, level, base_view, threads)
+    return coded_as, shape
 
 
 def decompress(

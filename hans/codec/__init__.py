@@ -8,7 +8,13 @@ from hans.codec.common._checksum import checksum
 from hans.codec.common._tuning import LEVELS, check_level
 from hans.codec.frame._frame import Frame
 from hans.codec.frame._frame_set import FrameSet
-from hans.codec.frame._frame_writer import FrameWriter, encode_frame, frame_bound
+from hans.codec.frame._frame_writer import (
+    FrameWriter,
+    encode_frame,
+    frame_bound,
+    frame_header,
+    segment_size_for,
+)
 from hans.codec.frame._header import (
     CONTAINER_MAGIC,
     FRAME_MAGIC,

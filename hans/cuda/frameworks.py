@@ -1,6 +1,8 @@
-"""Device memory and the current stream come from the caller's array library, so hans holds none itself."""
+"""Device memory, pinned memory and the current stream come from the caller's array library."""
 
 from typing import Any
+
+import numpy as np
 
 from hans.core.dtypes import UINT8, DType
 from hans.core.errors import DeviceError, ParameterError
@@ -23,6 +25,13 @@ class Torch:
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
         return self._torch.empty(shape, dtype=torch_dtype(dtype), device=f"cuda:{device}")
+
+    def pinned(self, size: int) -> Any:
+        """As a NumPy array of bytes."""
+        return self._torch.empty(size, dtype=self._torch.uint8, device="cpu", pin_memory=True).numpy()
+
+    def owns(self, tensor: Any) -> bool:
+        return isinstance(tensor, self._torch.Tensor)
 
 
 class CuPy:
@@ -51,6 +60,12 @@ class CuPy:
                 return array
         except (TypeError, ValueError, BufferError) as error:
             raise ParameterError(f'this CuPy has no dtype {dtype}: use framework="pt"') from error
+
+    def pinned(self, size: int) -> Any:
+        return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+
+    def owns(self, tensor: Any) -> bool:
+        return isinstance(tensor, self._cupy.ndarray)
 
 
 Framework = Torch | CuPy

@@ -26,7 +26,7 @@ def open_gpu(device: str, framework: str) -> AbstractContextManager[Gpu]:
                 from hans.cuda.self_test import self_test  # on demand: the CPU's readers import this module
 
                 candidate = Device(index)
-                with Gpu(candidate, arrays).scope() as gpu:
+                with Gpu(candidate, arrays).call() as gpu:
                     self_test(gpu)
                 _tested[index] = candidate
-    return Gpu(_tested[index], arrays).scope()
+    return Gpu(_tested[index], arrays).call()

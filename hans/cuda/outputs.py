@@ -1,55 +1,57 @@
-"""HansEncode's outputs on a GPU. Each is made once its size is known, so none is cut down later."""
+"""HansEncode's outputs on a GPU. One that hans sizes is made after the wait, so none is cut down later."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from hans.codec.hans_encode import Destination
 from hans.core.pending_file import is_path
 from hans.core.view import TensorView
-from hans.cuda.gpu import Gpu
-
-
-@dataclass(frozen=True)
-class Allocator:
-    """In place of a buffer: `make` is given the number of elements."""
-
-    make: Callable[[int], Any]
+from hans.cuda.gpu import Gpu, Landing
 
 
 class Outputs:
-    """Each target is a buffer, a path, an Allocator, or None for device memory. `given` views the buffers."""
+    """Each target is a buffer, a path, or None for device memory. `given` views the buffers."""
 
     def __init__(self, gpu: Gpu, source: TensorView, targets: Sequence[Any], cleanup: ExitStack) -> None:
         self._gpu, self._source, self._cleanup = gpu, source, cleanup
         self._targets = dict(zip(("mantissa", "fixed", "var"), targets, strict=True))
-        self._files: dict[str, tuple[Destination, int]] = {}
+        self._landings: dict[str, Landing] = {}
         self.given = {
             name: gpu.writable_view(target, name)
             for name, target in self._targets.items()
-            if not (target is None or is_path(target) or isinstance(target, Allocator))
+            if not (target is None or is_path(target))
         }
 
-    @contextmanager
-    def writing(self, name: str, size: int, alignment: int = 1) -> Iterator[tuple[int, int]]:
-        """Where kernels put the output's first `size` bytes, or all of a buffer with fewer: start and end."""
-        view = self.given[name] if name in self.given else self._gpu.view(self._make(name, size), name)
-        size = min(size, view.nbytes)
-        with self._gpu.writing(view, size, alignment) as address:
-            yield address, address + size
+    def open(self, name: str, capacity: int, alignment: int = 1, *, is_filled: bool = False) -> int:
+        """Where kernels put an output, of at most `capacity` bytes or, with `is_filled`, just so many."""
+        if is_filled and self._targets[name] is None:
+            self.given[name] = self._make_on_gpu(name, capacity)
+        view = self.given.get(name)
+        if view is not None and (address := self._gpu.in_place(view, capacity, alignment)) is not None:
+            return address
+        is_for_host = is_path(self._targets[name]) if view is None else view.location == "cpu"
+        self._landings[name] = Landing(self._gpu, capacity, is_for_host=is_for_host)
+        return self._landings[name].address
 
-    def finish(self) -> list[Any]:
-        """Once the stream has finished."""
-        for name, (file, size) in self._files.items():
-            self._targets[name] = file.finish(size, self._source.dtype, self._source.framework)
-        return list(self._targets.values())
+    def finish(self, sizes: Sequence[int]) -> list[Any]:
+        """After the wait, with the bytes that were written of each."""
+        for (name, target), size in zip(list(self._targets.items()), sizes, strict=True):
+            if is_path(target):
+                file = Destination(target, size, self._cleanup)
+                with self._gpu.scope():
+                    self._landings[name].deliver(self._gpu.view(file.buffer, name), size)
+                self._targets[name] = file
+            elif name in self._landings:
+                view = self._make_on_gpu(name, size) if target is None else self.given[name]
+                self._landings[name].deliver(view, min(size, view.nbytes))
+        dtype, framework = self._source.dtype, self._source.framework
+        return [
+            target.finish(size, dtype, framework) if isinstance(target, Destination) else target
+            for target, size in zip(self._targets.values(), sizes, strict=True)
+        ]
 
-    def _make(self, name: str, size: int) -> Any:
-        target, dtype = self._targets[name], self._source.dtype
-        if is_path(target):
-            self._files[name] = Destination(target, size, self._cleanup), size
-            return self._files[name][0].buffer
-        count = size // dtype.itemsize
-        self._targets[name] = self._gpu.empty((count,), dtype) if target is None else target.make(count)
-        return self._targets[name]
+    def _make_on_gpu(self, name: str, size: int) -> TensorView:
+        dtype = self._source.dtype
+        self._targets[name] = self._gpu.empty((size // dtype.itemsize,), dtype)
+        return self._gpu.view(self._targets[name], name)

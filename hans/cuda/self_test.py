@@ -10,7 +10,8 @@ from hans.codec.hans_encode import encode_bound, name_buffers, prepare_encode
 from hans.core.dtypes import BFLOAT16, UINT8
 from hans.core.errors import DeviceError, HansError
 from hans.core.view import view_of
-from hans.cuda.frames import decode_frames
+from hans.cuda.frame_encoding import encode_with_teams
+from hans.cuda.frames import Loader
 from hans.cuda.gpu import Array, Gpu
 from hans.cuda.hans_decode import decode_on_gpu
 from hans.cuda.hans_encode import encode_on_gpu
@@ -27,6 +28,7 @@ def self_test(gpu: Gpu) -> None:
     checks: dict[str, Callable[[], bool]] = {
         "the narrow coder": lambda: _operator_agrees(gpu, weights),
         "the wide coder": lambda: _operator_agrees(gpu, scaled.astype(np.float16)),
+        "a fastest frame": lambda: _teams_agree(gpu, weights.astype(BFLOAT16.numpy)),
         "a fast frame": lambda: _frame_decodes(gpu, np.maximum(weights, 0), "fast"),
         "a small frame": lambda: _frame_decodes(gpu, scaled.astype(BFLOAT16.numpy), "small"),
     }
@@ -47,18 +49,26 @@ def _operator_agrees(gpu: Gpu, x: Array) -> bool:
     prepare_encode(x, pdf, True, False, *expected, threads=1).run()
     buffers: list[Any] = [gpu.empty((size,), UINT8) for size in sizes]
     views = [gpu.view(buffer, "a buffer") for buffer in buffers]
-    gpu.write(views[2], bytes(sizes[2]))
+    gpu.upload(bytes(sizes[2]), views[2].address)
     counted, restored = np.zeros_like(pdf), np.zeros_like(x)
     with gpu.scope():
         encode_on_gpu(gpu, x, counted, None, True, False, buffers)
-        decode_on_gpu(gpu, name_buffers(*buffers), None, None, restored, None, gpu.empty)
+        decode_on_gpu(gpu, name_buffers(*buffers), None, None, restored, None, None)
     found = [counted.tobytes(), restored.tobytes(), *(gpu.read(view, 0, view.nbytes) for view in views)]
     return found == [array.tobytes() for array in (pdf, x, *expected)]
+
+
+def _teams_agree(gpu: Gpu, x: Array) -> bool:
+    source = view_of(x, "x")
+    expected = encode_frame(source, source.dtype, source.shape, "fastest", None, 1)
+    found = encode_with_teams(gpu, source, source.dtype, source.shape, 1)
+    return found == (expected, 0) and _frame_decodes(gpu, x, "fastest")
 
 
 def _frame_decodes(gpu: Gpu, x: Array, level: str) -> bool:
     source = view_of(x, "x")
     frames = FrameSet.of(encode_frame(source, source.dtype, source.shape, level, None, 1), "the frame")
-    address = gpu.scratch(x.nbytes)
-    on_cpu = decode_frames(gpu, frames, address, 1)
-    return not on_cpu and gpu.download(address, x.nbytes).tobytes() == x.tobytes()
+    address, loader = gpu.scratch(x.nbytes), Loader(gpu, 1)
+    loader.add(frames, address)
+    loader.finish()
+    return not loader.on_cpu and gpu.download(address, x.nbytes).tobytes() == x.tobytes()

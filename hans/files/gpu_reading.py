@@ -7,34 +7,31 @@ import numpy as np
 from hans.codec import FrameSet
 from hans.core.dtypes import little_endian
 from hans.core.view import view_of
-from hans.cuda.frames import MAX_BATCH, decode_frames
-from hans.cuda.gpu import Gpu
+from hans.cuda.frames import Loader
 from hans.cuda.opening import open_gpu
 from hans.files.container.in_place import Container
 from hans.files.io.sources import Source
 
-WINDOW = 64 << 20  # bytes of a plain file on their way at a time
+WINDOW = 64 << 20  # bytes of a plain file that are read at a time
 
 
-def read_to_gpu(gpu: Gpu, source: Source, start: int, size: int, address: int, threads: int | None) -> None:
+def read_to_gpu(loader: Loader, source: Source, start: int, size: int, address: int) -> None:
+    """The bytes are there once the loader has finished."""
+
     def through_host(first: int, end: int) -> None:
         data = np.empty(end - first, np.uint8)
         source.fill(first, data.data)
-        with gpu.scope():
-            gpu.upload(data, address + first - start)
+        loader.add_plain(data, address + first - start)
 
     source.expect([(start, start + size)], at_once=True)
     if isinstance(source, Container):
-        frames = FrameSet(start)
         for first, end in source.spans(start, start + size):
             if stored := source.frames(first, end):
+                frames = FrameSet(first)
                 frames.add(stored[0], f"{source.name}, in the record for byte {first} of the original,")
+                loader.add(frames, address - start)
             else:  # parts of records, deltas and repeats are sent decoded
                 through_host(first, end)
-                frames.skip(end - first)
-            if frames.count >= MAX_BATCH or end == start + size:
-                decode_frames(gpu, frames, address - start, threads)
-                frames = FrameSet(end)
     else:
         for first in range(start, start + size, WINDOW):
             through_host(first, min(first + WINDOW, start + size))

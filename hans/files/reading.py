@@ -19,6 +19,7 @@ from hans.core.errors import (
 )
 from hans.core.results import check_framework, check_output_size, empty
 from hans.core.view import view_of
+from hans.cuda.frames import Loader
 from hans.cuda.opening import open_gpu
 from hans.files.container.base import open_base, open_model
 from hans.files.container.base_hint import missing_base, wrong_base
@@ -151,7 +152,14 @@ class safe_open:
         stays_on_host = self._placement == ("cpu", None)
         container = self._source if isinstance(self._source, Container) and stays_on_host else None
         self._source.expect((tensor.offset, tensor.end) for tensor in self._tensors.values())
-        for tensor in sorted(self._tensors.values(), key=attrgetter("offset", "name")):
+        tensors = sorted(self._tensors.values(), key=attrgetter("offset", "name"))
+        if self._device != "cpu":
+            try:
+                loaded = self._read_on_gpu([(tensor, ...) for tensor in tensors])
+            except MismatchError as error:
+                raise wrong_base(error, self._base_hint) from None
+            return {tensor.name: result for tensor, result in zip(tensors, loaded, strict=True)}
+        for tensor in tensors:
             is_as_stored = tensor.nbytes and tensor.is_row_major and not tensor.dtype.big_endian
             if not (container and is_as_stored and tensor.offset >= reached):
                 results[tensor.name] = self._get(tensor, ...)
@@ -184,22 +192,26 @@ class safe_open:
         try:
             if device == "cpu":
                 return self._read_on_host(tensor.dtype, offset, shape, strides, self._framework)
-            return self._read_on_gpu(tensor, offset, shape, strides, device)
+            return self._read_on_gpu([(tensor, index)])[0]
         except MismatchError as error:
             raise wrong_base(error, self._base_hint) from None
 
-    def _read_on_gpu(
-        self, tensor: Tensor, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], device: str
-    ) -> Any:
-        with open_gpu(device, self._framework) as gpu:
-            result = gpu.empty(shape, little_endian(tensor.dtype))
-            view = gpu.view(result, "result")
-            if strides == row_major(shape, tensor.dtype.itemsize) and not tensor.dtype.big_endian:
-                read_to_gpu(gpu, self._source, offset, view.nbytes, view.address, self._threads)
-            else:
-                data = self._read_on_host(tensor.dtype, offset, shape, strides, "np")
-                gpu.upload(data.astype(view.dtype.numpy, copy=False), view.address)
-        return result
+    def _read_on_gpu(self, parts: list[tuple[Tensor, Any]]) -> list[Any]:
+        """Each tensor at its index. They share launches, and one wait."""
+        results = []
+        with open_gpu(self._device, self._framework) as gpu:
+            loader = Loader(gpu, self._threads)
+            for tensor, index in parts:
+                offset, shape, strides = select(tensor, index)
+                results.append(gpu.empty(shape, little_endian(tensor.dtype)))
+                view = gpu.view(results[-1], "result")
+                if strides == row_major(shape, tensor.dtype.itemsize) and not tensor.dtype.big_endian:
+                    read_to_gpu(loader, self._source, offset, view.nbytes, view.address)
+                else:
+                    data = self._read_on_host(tensor.dtype, offset, shape, strides, "np")
+                    loader.add_plain(data.astype(view.dtype.numpy, copy=False), view.address)
+            loader.finish()
+        return results
 
     def _read_on_host(
         self, stored: DType, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], framework: str

@@ -7,15 +7,19 @@ import sys
 import pytest
 
 import hans
+from hans.cuda.opening import open_gpu
 from tests.cuda.arrays import CuPyArrays, TorchArrays
 
 IS_EMULATED = "HANS_TEST_EMULATED" in os.environ
 
 if IS_EMULATED:
+    from hans.cuda import driver
     from tests.cuda.emulator import as_cupy, as_torch
 
     as_torch.install()
     sys.modules["cupy"] = as_cupy
+    # The emulator runs its own build of the kernels. tests/api/test_without_a_gpu.py gives them to NVRTC.
+    driver.compile_kernels = lambda architecture: b"\x7fELF"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,9 +48,24 @@ def arrays(request):
 def emulator():
     if not IS_EMULATED:
         pytest.skip("needs the emulator's own hooks")
-    from tests.cuda.emulator.memory import driver
+    from tests.cuda.emulator import memory
 
-    return driver
+    return memory.driver
+
+
+@pytest.fixture
+def waits(emulator):
+    """`with waits(n):` requires that the host waits for a stream just so often."""
+    with open_gpu("cuda", "pt"):  # the first use runs the self-test
+        pass
+
+    @contextlib.contextmanager
+    def counting(expected):
+        before = emulator.emulator_waits()
+        yield
+        assert emulator.emulator_waits() - before == expected
+
+    return counting
 
 
 @pytest.fixture

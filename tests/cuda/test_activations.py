@@ -6,6 +6,7 @@ import os
 import pytest
 import torch
 
+import hans
 from hans.integrations.torch import compress_activations
 
 
@@ -45,7 +46,7 @@ def gradient_of(x, loss, **options):
 def test_gradients_are_the_plain_ones(dtype, offload, offload_all, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expected = gradient_of(*step(dtype))
-    for _ in range(2):  # the second step reuses each site's pdf
+    for _ in range(2):  # the second step knows each site's size
         with compress_activations(offload, offload_all=offload_all) as stats:
             x, loss = step(dtype)
         assert len(list(tmp_path.glob("host/*"))) == 2 * (offload == "./host")
@@ -55,7 +56,7 @@ def test_gradients_are_the_plain_ones(dtype, offload, offload_all, tmp_path, mon
     assert stats.original_bytes == 2 * x.nbytes
     assert mantissa < stats.resident_bytes + stats.offloaded_bytes < 0.92 * stats.original_bytes
     if offload_all:
-        assert stats.resident_bytes == 2 * dtype.itemsize  # the element that does not fill a group of 64
+        assert stats.resident_bytes < 0.002 * stats.original_bytes  # the list of segments
     else:
         assert stats.offloaded_bytes == pytest.approx(mantissa if offload else 0, rel=0.001)
     assert not list(tmp_path.glob("host/*"))
@@ -70,8 +71,84 @@ def test_a_storage_is_packed_on_the_stream_that_saved_it(pt):
     assert stats.resident_bytes < 0.75 * stats.original_bytes
 
 
+class Keep(torch.autograd.Function):
+    """Saves a copy of `values` on the GPU, and gives it back as the gradient."""
+
+    @staticmethod
+    def forward(context, x, values):
+        context.save_for_backward(values.cuda())
+        return x.sum()
+
+    @staticmethod
+    def backward(context, _):
+        return context.saved_tensors[0].cpu(), None
+
+
+class Keeper(torch.nn.Module):
+    """A module has sites of its own."""
+
+    def forward(self, values):
+        x = torch.zeros_like(values, requires_grad=True)
+        return x, Keep.apply(x, values)
+
+
+def same_bits(a, b):
+    return torch.equal(a.view(torch.uint8), b.view(torch.uint8))
+
+
+WEIGHTS = torch.randn(40001, generator=torch.manual_seed(0)).bfloat16()
+
+
+@pytest.mark.parametrize("offload", [None, "host", "folder"])
+def test_the_forward_pass_never_waits(emulator, waits, offload, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keeper, uploads = Keeper(), emulator.emulator_pageable_uploads()
+    with waits(offload == "folder"), compress_activations(offload) as stats:  # files are written by its end
+        with waits(0):
+            steps = [keeper(WEIGHTS * scale) for scale in (1, 3, 9)]
+        assert stats.resident_bytes < stats.original_bytes
+    assert emulator.emulator_pageable_uploads() == uploads
+    for (x, loss), scale in zip(steps, (1, 3, 9), strict=True):
+        with waits(1):
+            assert same_bits(gradient_of(x, loss), WEIGHTS * scale)
+
+
+def test_room_follows_a_sites_results_and_the_rest_runs_over():
+    noise = torch.randint(256, (80002,), dtype=torch.uint8).view(torch.bfloat16)
+    keeper, shares = Keeper(), []
+    for values in (WEIGHTS, WEIGHTS.sign(), WEIGHTS, noise, noise):
+        with compress_activations() as stats:
+            x, loss = keeper(values)
+        assert same_bits(gradient_of(x, loss), values)
+        torch.cuda.synchronize()
+        shares.append(stats.resident_bytes / stats.original_bytes)
+    assert shares == pytest.approx([0.72, 0.69, 0.16, 0.69, 1], abs=0.03)
+
+
+def test_a_damaged_file_is_an_error(tmp_path):
+    with compress_activations(tmp_path):
+        x, loss = Keeper()(WEIGHTS)
+    (path,) = tmp_path.iterdir()
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    with pytest.raises(hans.CorruptDataError, match="fails its checksum"):
+        gradient_of(x, loss)
+
+
+def test_a_block_that_fails_leaves_no_file(tmp_path):
+    with contextlib.suppress(KeyError), compress_activations(tmp_path):
+        steps = [Keeper()(WEIGHTS) for _ in range(2)]
+        raise KeyError
+    torch.cuda.synchronize()
+    with compress_activations():
+        pass
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(hans.HansError, match="were removed"):
+        gradient_of(*steps[0])
+
+
 @pytest.mark.parametrize(("dtype", "shape"), [(torch.float64, (129, 257)), (torch.float32, (100, 100))])
-def test_what_the_operator_refuses_is_passed_through(dtype, shape):
+def test_what_has_no_kernel_is_passed_through(dtype, shape):
     with compress_activations("host") as stats:
         x, loss = step(dtype, shape)
     assert torch.equal(gradient_of(x, loss), gradient_of(*step(dtype, shape)))

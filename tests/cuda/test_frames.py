@@ -17,7 +17,7 @@ from tests.helpers import BF16, assert_same, noise
 # A kernel that fails on an intact segment is covered for by the CPU, with a warning.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-LEVELS = ["fast", "small"]  # those that have kernels
+LEVELS = ["fastest", "fast", "small"]
 FOR_THE_CPU = (">f4", "signed int32", "sparse int64", "positions", "causal mask", "repeated rows", "text")
 SAMPLES = {name: (x, base) for name, x, base in samples(150, 250)}
 
@@ -26,10 +26,11 @@ def segments_on_cpu(blob, expected):
     """Decodes into a buffer of the exact size, and counts the segments that had no kernel."""
     data = view_of(blob, "blob")
     with open_gpu("cuda", "pt") as gpu:
-        address = gpu.scratch(len(expected))
-        count = frames.decode_frames(gpu, FrameSet.of(data, "it"), address, None)
+        address, loader = gpu.scratch(len(expected)), frames.Loader(gpu, None)
+        loader.add(FrameSet.of(data, "it"), address)
+        loader.finish()
         assert gpu.download(address, len(expected)).tobytes() == expected
-    return count
+    return loader.on_cpu
 
 
 @pytest.mark.parametrize("level", LEVELS)
@@ -59,13 +60,15 @@ def test_ragged_lengths(level):
         assert segments_on_cpu(hans.compress(data[:size], level=level, dtype=BF16), data[:size]) == 0
 
 
-def test_tiers_go_to_the_cpu_without_a_warning():
+def test_modes_without_a_kernel_go_to_the_cpu_without_a_warning(monkeypatch):
+    monkeypatch.setattr(frames, "KERNEL_FLAGS", 1)
     x = bell(200_000).astype(BF16)
     assert segments_on_cpu(hans.compress(x, level="fastest"), x.tobytes()) == 2
 
 
 def test_batches_mix_kernels_and_the_cpu(pt, monkeypatch):
-    monkeypatch.setattr(frames, "MAX_BATCH", 3)
+    monkeypatch.setattr(frames, "MAX_BATCH", 3 << 18)
+    monkeypatch.setattr(frames, "MAX_WARPS", 2)
     plain, repeated = bell(2**16), np.resize(noise(4000).view(np.float32), 2**16)
     x = np.concatenate([plain, repeated, repeated, repeated, -plain, repeated, plain[:999]])
     blob = hans.compress(x)

@@ -45,8 +45,10 @@ def test_a_short_last_segment_has_fewer_lanes(dtype, last, header):
     x, step = with_outliers(bell(32768 + last)).astype(dtype), 32768
     pdf = hans.encode(x)[0].tobytes()
     with open_gpu("cuda", "pt") as gpu:
-        pieces = code_segments(gpu, gpu.upload(x), x.size, 2, step, pdf, gpu.scratch(x.size))
-        coded = b"".join(gpu.download(int(p.addresses[1]), int(p.sizes[1])).tobytes() for p in pieces)
+        found = code_segments(gpu, gpu.upload(x), x.size, 2, step, 0, gpu.upload(pdf), gpu.scratch(x.size))
+        body, escapes = gpu.download(found.sizes + 8, 8).view(np.uint32)
+        slot = gpu.download(found.slots + found.slot_size, found.slot_size).tobytes()
+    coded = slot[len(slot) - body :] + slot[:escapes]
     top = x[step:].view(np.uint8)[1::2]
     assert coded[4] == header
     assert read_stream(Cursor(coded[4:]), last) == (top << 1 | top >> 7).tobytes()

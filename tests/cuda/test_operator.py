@@ -69,6 +69,18 @@ def test_any_pdf_is_lossless(pt, dtype):
         agrees(pt, x, pdf=pdf)
 
 
+def test_random_pdfs_get_the_cpus_plans(pt):
+    """Kernels repeat the CPU's planner, so each of its choices and ties must come out the same."""
+    x, rng = bell(N).astype(BF16), np.random.default_rng(0)
+    on_gpu = pt.to_gpu(x)
+    for _ in range(24):
+        shape = np.exp(-(np.abs((np.arange(256) - 60) / 2 ** rng.uniform(-3, 6)) ** rng.choice([1, 2])))
+        pdf = (shape * rng.integers(-1, rng.choice([2, 9]), 256) / 8 * 2 ** rng.uniform(4, 31)).astype(
+            np.int32
+        )
+        assert pt.bytes_of(hans.encode(on_gpu, pdf=pdf)[2]) == hans.encode(x, pdf=pdf)[2].tobytes()
+
+
 def test_pdf_is_read_counted_and_copied_on_either_side(pt):
     x = bell(N).astype(BF16)
     expected = hans.encode(x)[0]
@@ -195,7 +207,7 @@ def test_bad_arguments_are_named(pt):
         "together": lambda: hans.encode(x, out=(None, None, pinned(512), pinned(1))),
         "shares memory": lambda: hans.encode(x, out=(None, None, x, None)),
         "on device cuda:0": lambda: hans.encode(bell(N), out=(None, None, x, None)),
-        "not in host memory": lambda: hans.compress(x),
+        "not in host memory": lambda: hans.CompressedTensor(x),
         "the buffers hold": lambda: hans.decode(*buffers, out=x.view(torch.float16)),
         "reshuff is True": lambda: hans.decode(*buffers, reshuff=True),
         "threads": lambda: hans.encode(x, threads=-3),

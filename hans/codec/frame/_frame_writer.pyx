@@ -169,11 +169,16 @@ cdef class FrameWriter:
 
     def add(
         self, TensorView source not None, coded_as, tuple shape, level, TensorView base=None, *, size_t gap=0,
-        bint always_try_zstd=False
+        bint always_try_zstd=False, size_t segment_size=0
     ):
-        """`coded_as` and `shape` say how to read the source's bytes. `gap` bytes are left before the frame."""
+        """`coded_as` and `shape` say how to read the source's bytes. `gap` bytes are left before the frame.
+
+        `segment_size` overrides the cut, for a segment of a frame that is put together elsewhere.
+        """
+        assert segment_size <= MAX_SEGMENT
         assert base is None or base.nbytes == source.nbytes
         cdef Cut cut = cut_for(source.nbytes, coded_as, shape, level, always_try_zstd)
+        cut.segment_size = segment_size or cut.segment_size
         cdef const Layout* earlier = NULL if base is None else &base.layout
         self.owners.append((source, base))
         self.add_item(
@@ -249,6 +254,21 @@ cdef class FrameWriter:
 def frame_bound(size_t nbytes):
     """The most that a frame of raw bytes can take. The container's format fixes this, so cuts must keep to it."""
     return nbytes + 13 * (nbytes // 24576) + 90
+
+
+def segment_size_for(size_t nbytes, coded_as, tuple shape, level):
+    return cut_for(nbytes, coded_as, shape, level, False).segment_size
+
+
+def frame_header(TensorView source not None, int modes, size_t segment_size, bytes directory):
+    """For segments that were coded elsewhere, without a base. `directory` has their lengths and checksums."""
+    cdef bytes text = text_of(source.dtype)
+    cdef bytearray room = bytearray(description_bound(text, source.shape) + 3)
+    cdef uint8_t* start = <uint8_t*><char*>room
+    cdef int flags = IS_BYTES * (source.framework == "bytes") | modes
+    cdef uint8_t* end = put_description(start, FRAME_MAGIC, flags, source.dtype, text, source.shape)
+    cdef bytes head = (<char*>start)[:put_varint(end, segment_size) - start] + directory
+    return head + int(crc32c(0, head, len(head))).to_bytes(4, "little")
 
 
 def encode_frame(TensorView source, coded_as, tuple shape, level, TensorView base=None, threads=None):

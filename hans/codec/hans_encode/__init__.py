@@ -33,12 +33,11 @@ from hans.codec.hans_encode._operator_header import (
     probe_host,
     probe_positions,
 )
-from hans.codec.hans_encode._pdf import export_plan, pdf_from_counts
+from hans.codec.hans_encode._pdf import pdf_from_counts
 from hans.codec.hans_encode._slots import (
     ELEMENT_MULTIPLE,
     MIN_ELEMENTS,
     layout_flags,
-    place_all,
     segment_count,
     segment_values,
     whole_elements,

@@ -1,15 +1,12 @@
 """HansEncode's pdf: made from counts, and turned into the one plan that codes every segment."""
 
-from libc.stdint cimport INT32_MAX, int32_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, uint64_t
 from libc.string cimport memcpy
 
 from hans.codec.common._buffers cimport bit_length, ceil_div
 from hans.codec.common._histogram cimport Histogram
 from hans.codec.common._tuning cimport tuning_for
-from hans.codec.entropy._rans cimport encoding_table
-from hans.codec.entropy._stream cimport NARROW, RAW, WIDE
-from hans.codec.entropy._stream_encoder cimport lanes_for, plan_from_counts, put_rans_header
-from hans.codec.entropy._table cimport MAX_TABLE_BYTES
+from hans.codec.entropy._stream_encoder cimport plan_from_counts
 
 
 def pdf_from_counts(list counts):
@@ -38,21 +35,3 @@ cdef int plan_from_pdf(Plan* plan, bytes pdf, size_t segment_values, int width) 
         histogram.total += histogram.counts[sign_last(value)]
     plan_from_counts(plan, &histogram, segment_values, tuning_for("fast"), 8 * (width - 1))
     return 0
-
-
-def export_plan(bytes pdf, size_t segment_values, size_t last_values, int width):
-    """The plan, for a coder elsewhere: each byte's start << 16 | frequency, and then the start of the
-    stream (its header and table) for a whole segment and for the last one.
-    """
-    cdef Plan plan
-    cdef uint32_t entries[256]
-    cdef uint8_t start[2 + MAX_TABLE_BYTES]
-    plan_from_pdf(&plan, pdf, segment_values, width)
-    if plan.mode != NARROW and plan.mode != WIDE:
-        return bytes(sizeof(entries)), bytes([RAW]), bytes([RAW])
-    encoding_table(&plan.table, entries)
-    exported = [(<const char*>entries)[:sizeof(entries)]]
-    for n in (segment_values, last_values):
-        size = put_rans_header(start, &plan, lanes_for(plan.mode, n, tuning_for("fast"))) - <uint8_t*>start
-        exported.append((<const char*>start)[:size])
-    return tuple(exported)

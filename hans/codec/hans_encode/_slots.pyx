@@ -4,9 +4,7 @@ Segments go in order to logical cores. A segment's place follows from the length
 it, so the encoder and the decoder run the same placer, and no offset is stored.
 """
 
-from libc.stdint cimport uint8_t
-
-from hans.codec.common._buffers cimport MAX_SEGMENT, ceil_div, load_word
+from hans.codec.common._buffers cimport MAX_SEGMENT, ceil_div
 
 from hans.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 
@@ -81,16 +79,3 @@ cdef Place place_next(Placer* placer, size_t size) noexcept nogil:
         placer.position = placer.slot_end
         placer.core += 1
     return place
-
-
-def place_all(size_t n, int itemsize, int flags, size_t header_size, size_t capacity, bytes directory):
-    """The Place of the directory and of each segment that it lists, and the bytes used of `fixed` and `var`."""
-    cdef Placer placer = new_placer(n, itemsize, flags, header_size, capacity)
-    cdef bytearray placed = bytearray((1 + placer.segments) * sizeof(Place))
-    cdef Place* places = <Place*><char*>placed
-    cdef size_t i
-    assert len(directory) == 4 * placer.segments
-    places[0] = placer.directory
-    for i in range(placer.segments):
-        places[1 + i] = place_next(&placer, load_word(<const uint8_t*>directory + 4 * i, 4))
-    return placed, placer.fixed_used, placer.var_used

@@ -34,9 +34,9 @@ struct RowShift {
     u32 products[7][32];
 
     // By the whole block, which must synchronize afterwards.
-    template <int BYTES> __device__ void fill() {
+    template <int BYTES, u32 BLOCK_WARPS = WARPS> __device__ void fill() {
         constexpr u32 factor = shift_by(X_0, BYTES);
-        for (u32 k = warp_in_block(); k < 7; k += WARPS) products[k][lane()] = multiply(lane() << 5 * k, factor);
+        for (u32 k = warp_in_block(); k < 7; k += BLOCK_WARPS) products[k][lane()] = multiply(lane() << 5 * k, factor);
     }
 
     __device__ u32 operator()(u32 sum) const {
@@ -60,12 +60,13 @@ struct Checksum {
         last_offset = offset;
     }
 
-    __device__ u32 finish(u32 size) const {
+    __device__ u32 at_last_word() const {
         constexpr u32 word = shift_by(X_0, 4);
-        u32 sum = multiply(multiply(multiply(sums.x, word) ^ sums.y, word) ^ sums.z, word) ^ sums.w;
-        sum = shift_by(sum, int(size) - int(last_offset + 12));
-        for (u32 distance = 1; distance < WARP; distance *= 2) sum ^= __shfl_xor_sync(EVERY_LANE, sum, distance);
-        return ~sum;
+        return multiply(multiply(multiply(sums.x, word) ^ sums.y, word) ^ sums.z, word) ^ sums.w;
+    }
+
+    __device__ u32 finish(u32 size) const {
+        return ~xor_of_warp(shift_by(at_last_word(), int(size) - int(last_offset + 12)));
     }
 };
 

@@ -1,20 +1,14 @@
-// Decodes frames' segments, a warp for each: first their streams, into scratch memory, and then their words.
-// The link to the host is slower than this, so it is kept plain.
+// Decodes the segments that teams have left, a warp for each: first their streams, into scratch memory, and then
+// their words. The link to the host is slower than this, so it is kept plain.
 #pragma once
 #include "checksum.cuh"
+#include "segment.cuh"
 #include "stream_decoder.cuh"
-
-enum Model : u32 { STORED, WHOLE_ZSTD, PLANES, SCALED, DELTA };
+#include "tiers.cuh"
 
 constexpr u32 MAX_FILLS = 2, MAX_CONTEXTS = 4, ESCAPE_LEVEL = 127, MAX_OCTAVES = 63;
 constexpr u32 HAS_ROWS = 1, HAS_COLUMNS = 2, HAS_SIGNS = 4;
 constexpr u32 FRAME_WARPS = 2;  // in a block, whose shared memory holds no more tables
-
-struct SegmentJob {
-    const u8 *coded;
-    u8 *data;
-    u64 length, size, crc;
-};
 
 struct SegmentDecoder {
     Reader reader;
@@ -55,12 +49,14 @@ struct SegmentDecoder {
     // The values of the next stream, unless the reader has failed.
     __device__ __noinline__ const u8 *stream(u32 n, Contexts contexts = {nullptr, 1, 1}) {
         StreamDecoder<MAX_CONTEXTS> decoder(memory);
-        if (!reader.ok() || !decoder.open(reader, n, contexts)) return nullptr;
-        if (decoder.mode == RAW) return reader.bytes.head + decoder.cursor;
+        bool has_tiers = (reader.bytes[reader.position] & 7) == TIERS;
+        if (!reader.ok() || !(has_tiers || decoder.open(reader, n, contexts))) return nullptr;
+        if (!has_tiers && decoder.mode == RAW) return reader.bytes.head + decoder.cursor;
         u8 *values = scratch;
         u32 room = (n + 3) / 4 * 4;
         if (room > u64(scratch_end - scratch)) return reader.fail(NEEDS_CPU), nullptr;  // no encoder writes such a grid
         scratch += room;
+        if (has_tiers) return decode_tiers(reader, values, n), reader.ok() ? values : nullptr;
         decoder.decode(values, n);
         reader.require(decoder.ended_cleanly());
         return values;
@@ -77,8 +73,7 @@ struct SegmentDecoder {
     __device__ static u32 count_kept(const u8 *bitmap, u32 n) {
         u32 count = 0;
         for (u32 i = 8 * lane(); i < n; i += 8 * WARP) count += __popc(bitmap[i / 8] & ((1u << smaller(n - i, 8u)) - 1));
-        for (u32 distance = 1; distance < WARP; distance *= 2) count += __shfl_xor_sync(EVERY_LANE, count, distance);
-        return count;
+        return sum_of_warp(count);
     }
 
     // In place, from the end: a kept word never moves towards the start.
@@ -144,23 +139,34 @@ struct SegmentDecoder {
     }
 };
 
-// Each job has `scratch_size` bytes of `scratch`, a multiple of 4.
+// Also checks what the teams did. Each warp has `scratch_size` bytes of `scratch`, a multiple of 4, for one job after
+// another.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    decode_segments(const SegmentJob *jobs, u64 count, u8 *scratch, u64 scratch_size, u32 *statuses) {
+    decode_segments(const SegmentJob *jobs, u64 count, const u8 *coded, u64 target, const Part *by_teams, u64 parts,
+                    u8 *scratch, u64 scratch_size, u32 *statuses) {
     __shared__ RowShift forwards;
     __shared__ DecoderMemory<MAX_CONTEXTS> memories[FRAME_WARPS];
     forwards.fill<ROW>();
     __syncthreads();
-    u64 index = u64(blockIdx.x) * FRAME_WARPS + warp_in_block();
-    if (warp_in_block() >= FRAME_WARPS || index >= count) return;
-    SegmentJob job = jobs[index];
-    scratch += index * scratch_size;
-    SegmentDecoder decoder{
-        {{job.coded, nullptr, u32(job.length), u32(job.length)}}, memories[warp_in_block()], scratch, scratch + scratch_size};
-    decoder.decode(job.data, u32(job.size));
-    __syncwarp();
-    Reader &reader = decoder.reader;
-    if (reader.require(reader.position == job.length) && checksum_of(forwards, job.data, u32(job.size)) != job.crc)
-        reader.fail(WRONG_CHECKSUM);
-    if (!lane()) statuses[index] = reader.status;
+    if (warp_in_block() >= FRAME_WARPS) return;
+    u64 first = u64(blockIdx.x) * FRAME_WARPS + warp_in_block();
+    scratch += first * scratch_size;
+    for (u64 index = first; index < count; index += u64(gridDim.x) * FRAME_WARPS) {
+        SegmentJob job = jobs[index];
+        if (by_teams[index * parts].is_decoded) {
+            u32 crc = crc_of_parts(by_teams + index * parts, parts);
+            if (!lane()) statuses[index] = crc == job.crc ? OK : WRONG_CHECKSUM;
+            continue;
+        }
+        u8 *data = reinterpret_cast<u8 *>(target + job.data);
+        Bytes bytes{coded + job.coded, nullptr, u32(job.length), u32(job.length)};
+        SegmentDecoder decoder{{bytes}, memories[warp_in_block()], scratch, scratch + scratch_size};
+        decoder.decode(data, u32(job.size));
+        __syncwarp();
+        Reader &reader = decoder.reader;
+        if (reader.require(reader.position == job.length) && checksum_of(forwards, data, u32(job.size)) != job.crc)
+            reader.fail(WRONG_CHECKSUM);
+        if (!lane()) statuses[index] = reader.status;
+        __syncwarp();
+    }
 }

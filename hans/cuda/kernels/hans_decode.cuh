@@ -1,10 +1,11 @@
-// HansDecode. The host has checked that each place lies within its buffers; nothing in a segment is trusted.
+// HansDecode. Each place has been checked to lie within its buffers; nothing in a segment is trusted.
 #pragma once
 #include "stream_decoder.cuh"
 #include "top_bytes.cuh"
 
+// A run of bytes that starts in `fixed` and, if it does not fit, goes on in `var`.
 struct Place {
-    u64 fixed_start, fixed_size, var_start, var_size, gap;
+    u64 fixed_start, fixed_size, var_start, var_size;
 };
 
 template <int WIDTH>

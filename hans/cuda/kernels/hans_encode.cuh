@@ -1,4 +1,4 @@
-// HansEncode: counts the top bytes, and codes each segment into scratch memory, whence the host has it placed.
+// HansEncode: counts the top bytes, and codes each segment into scratch memory, whence it is placed.
 // Elements and mantissa are aligned to 16 bytes, and a segment is a multiple of 64 elements.
 #pragma once
 #include "rans_encoder.cuh"
@@ -29,12 +29,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
 }
 
-// From the CPU's planner, so that both write the same bytes. Index 1 is for the last segment.
+// Each byte's start << 16 | frequency, and the header and table of a stream. Index 1 is for the last segment.
 struct Plan {
     u32 spans[256];
     u32 start_sizes[2];
     u8 starts[2][2048];
 };
+static_assert(sizeof(Plan) == 5128, "the launch code sizes it");
 
 // A coded segment is the last `body` bytes of its slot, and then the first `escapes`.
 struct Coded {

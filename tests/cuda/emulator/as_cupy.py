@@ -8,7 +8,7 @@ import types
 import numpy as np
 
 from tests.cuda.emulator import memory
-from tests.cuda.emulator.memory import DEVICE, allocate
+from tests.cuda.emulator.memory import DEVICE, PINNED, allocate
 
 __version__ = "14"
 
@@ -35,6 +35,9 @@ class ndarray:
     def T(self):
         return ndarray(self._array.T)
 
+    def reshape(self, shape):
+        return ndarray(self._array.reshape(shape))
+
     def get(self):
         Stream.current().synchronize()
         with memory.as_the_device():
@@ -59,7 +62,9 @@ def empty(shape, dtype):
     dtype = np.dtype(dtype)
     if dtype.name.rstrip("0123456789") not in TYPE_CODES or not dtype.isnative:
         raise ValueError(f"Unsupported dtype {dtype}")
-    return ndarray(np.ndarray(shape, dtype, allocate(math.prod(shape) * dtype.itemsize, DEVICE)))
+    return ndarray(
+        np.ndarray(shape, dtype, allocate(math.prod(shape) * dtype.itemsize, DEVICE, Stream.current()))
+    )
 
 
 def asarray(array):
@@ -72,4 +77,9 @@ class Device(contextlib.nullcontext):
     id = 0
 
 
-cuda = types.SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=Stream.current)
+cuda = types.SimpleNamespace(
+    Device=Device,
+    Stream=Stream,
+    get_current_stream=Stream.current,
+    alloc_pinned_memory=lambda size: allocate(size, PINNED).data,
+)

@@ -23,7 +23,8 @@ def empty(*shape, dtype=None, device=None, pin_memory=False, **options):
     if not pin_memory and not str(device).startswith("cuda"):
         return plain_empty(*shape, dtype=dtype, device=device, **options)
     like = plain_empty(*shape, dtype=dtype, device="meta")
-    data = allocate(math.prod(like.shape) * like.itemsize, PINNED if pin_memory else DEVICE)
+    size = math.prod(like.shape) * like.itemsize
+    data = allocate(size, PINNED) if pin_memory else allocate(size, DEVICE, Stream.current())
     storage = torch.from_numpy(data).untyped_storage()
     return plain_empty(0, dtype=like.dtype).set_(storage, 0, like.shape, like.stride())
 

@@ -15,7 +15,7 @@ inline Index threadIdx, blockIdx, gridDim;
 
 namespace blocks {
 
-constexpr unsigned MAX_THREADS = 128, STACK = 256 << 10;
+constexpr unsigned MAX_THREADS = 256, STACK = 256 << 10;
 
 enum Wait { RUNNING, AT_WARP, AT_BLOCK, DONE };
 
@@ -24,13 +24,14 @@ struct Fiber {
     bool is_started;
     Wait wait;
     int line;
-    unsigned offered;
+    unsigned long long offered;
 };
 
 inline Fiber fibers[MAX_THREADS];
 inline void *scheduler[5];
 inline const std::function<void()> *kernel;
-inline unsigned exchanged[32], votes;
+inline unsigned long long exchanged[32];
+inline unsigned votes, block_votes;
 
 // The builtins skip the system call and the sanitizer's stack scan that swapcontext and longjmp bring.
 __attribute__((noinline, no_sanitize("address", "undefined"))) inline void jump(void **to) { __builtin_longjmp(to, 1); }
@@ -42,7 +43,7 @@ __attribute__((noipa, no_sanitize("address", "undefined"))) inline void hand_ove
     jump(to);
 }
 
-inline void wait(Wait where, int line, unsigned offered = 0) {
+inline void wait(Wait where, int line, unsigned long long offered = 0) {
     Fiber &fiber = fibers[threadIdx.x];
     fiber.wait = where, fiber.line = line, fiber.offered = offered;
     hand_over(fiber.resume, scheduler, nullptr);
@@ -72,12 +73,17 @@ inline void require_together(const Fiber &a, const Fiber &b) {
     abort();
 }
 
+inline bool toss() {
+    static unsigned state;
+    state = state * 1103515245 + 12345;
+    return state >> 16 & 1;
+}
+
 // Until the warp ends, or waits for its block.
 inline void run_warp(unsigned first) {
-    static unsigned flip;
     do {
-        flip = flip * 1103515245 + 12345;
-        for (unsigned i = 0; i < 32; i++) resume(first + (flip >> 16 & 1 ? i : 31 - i));
+        bool is_forwards = toss();
+        for (unsigned i = 0; i < 32; i++) resume(first + (is_forwards ? i : 31 - i));
         votes = 0;
         for (unsigned i = 0; i < 32; i++) {
             require_together(fibers[first], fibers[first + i]);
@@ -91,7 +97,10 @@ inline void run_grid(const std::function<void()> &body, unsigned count, unsigned
     kernel = &body, gridDim.x = count;
     for (blockIdx.x = count; blockIdx.x--;) {
         do {
-            for (unsigned first = 0; first < threads; first += 32) run_warp(blockIdx.x % 2 ? first : threads - 32 - first);
+            bool is_forwards = toss();
+            for (unsigned first = 0; first < threads; first += 32) run_warp(is_forwards ? first : threads - 32 - first);
+            block_votes = 0;
+            for (unsigned thread = 0; thread < threads; thread++) block_votes += fibers[thread].offered != 0;
             for (unsigned first = 0; first < threads; first += 32) require_together(fibers[0], fibers[first]);
         } while (fibers[0].wait == AT_BLOCK);
     }

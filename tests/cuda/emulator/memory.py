@@ -11,20 +11,23 @@ import numpy as np
 DEVICE, PINNED = 1, 2
 
 driver = ctypes.CDLL("libcuda.so.1")
-driver.emulator_allocate.restype = driver.emulator_bytes_copied.restype = ctypes.c_uint64
+for name in ("allocate", "bytes_copied", "waits", "pageable_uploads", "launches"):
+    getattr(driver, f"emulator_{name}").restype = ctypes.c_uint64
+driver.emulator_free_in_order.argtypes = [ctypes.c_uint64] * 2
 driver.emulator_allocate.argtypes = [ctypes.c_uint64, ctypes.c_int]
 driver.emulator_copy.argtypes = [ctypes.c_uint64] * 4
 for function in (driver.emulator_free, driver.emulator_kind, driver.emulator_synchronize):
     function.argtypes = [ctypes.c_uint64]
 
 
-def allocate(size, kind):
-    """At least one byte, so that every array has an address of its kind."""
+def allocate(size, kind, stream=None):
+    """At least one byte, so that every array has an address of its kind. `stream` may use it once freed."""
     address = driver.emulator_allocate(max(size, 1), kind)
     if not address:
         raise MemoryError(f"the emulated GPU has no room for {size} bytes")
     buffer = (ctypes.c_uint8 * max(size, 1)).from_address(address)
-    weakref.finalize(buffer, driver.emulator_free, address).atexit = False
+    free = (driver.emulator_free_in_order, address, stream.ptr) if stream else (driver.emulator_free, address)
+    weakref.finalize(buffer, *free).atexit = False
     return np.frombuffer(buffer, np.uint8)
 
 

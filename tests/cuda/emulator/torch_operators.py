@@ -20,7 +20,8 @@ ON_ONE_DEVICE = (aten.mm, aten.addmm, aten.bmm, aten.cat, aten.equal, aten.embed
 def on_device(tensor):
     if tensor.is_cuda:
         return tensor
-    storage = torch.from_numpy(allocate(tensor.untyped_storage().nbytes(), DEVICE)).untyped_storage()
+    data = allocate(tensor.untyped_storage().nbytes(), DEVICE, Stream.current())
+    storage = torch.from_numpy(data).untyped_storage()
     moved = plain_empty(0, dtype=tensor.dtype).set_(
         storage, tensor.storage_offset(), tensor.shape, tensor.stride()
     )

@@ -15,7 +15,7 @@ from hans.core.devices import is_rocm
 from hans.core.errors import ParameterError
 from hans.core.pool import thread_count
 from hans.integrations.torch.activations.cpu_packer import FilePacker, MemoryPacker
-from hans.integrations.torch.activations.gpu_packer import BUFFERS, GpuPacker
+from hans.integrations.torch.activations.gpu_packer import GpuPacker, settle_results
 from hans.integrations.torch.activations.hooks import Hooks
 from hans.integrations.torch.activations.private_torch import missing_essentials
 from hans.integrations.torch.activations.rocm_packer import RocmPacker
@@ -33,7 +33,7 @@ def compress_activations(
 
     The backward pass may run inside the block or after it. `offload` is a folder: HansEncode's mantissa and
     var move to files there, and with `offload_all=True` fixed does too. Each file is removed when the graph
-    lets go of its tensor, or when the block raises. `offload="host"` moves those of a GPU's tensors to
+    lets go of its tensor, or when the block raises. `offload="host"` moves as much of a GPU's tensors to
     pinned memory instead. `level` is that of `hans.compress`, and applies to tensors in host memory.
     """
     return _Compressing(offload, offload_all, threads, level)
@@ -67,14 +67,13 @@ def _enter(offload: object, offload_all: bool, threads: int | None, level: str) 
     thread_count(threads, 1)  # refuses a bad value now, not in mid-step
     check_level(level)
     folder = _offload_folder(offload, offload_all)
-    offloaded = () if offload is None else BUFFERS if offload_all else ("mantissa", "var")
     hooks = Hooks(
         MemoryPacker(level, threads)
         if folder is None
         else FilePacker(folder, not offload_all, level, threads),
         partial(RocmPacker, folder=folder, level=level, threads=threads)
         if is_rocm("pt")
-        else partial(GpuPacker, offloaded=offloaded, folder=folder),
+        else partial(GpuPacker, offloads=offload is not None, offloads_all=offload_all, folder=folder),
     )
     installed: AbstractContextManager[None] = saved_tensors_hooks(hooks.pack, hooks.unpack)
     if missing := missing_essentials():
@@ -94,6 +93,7 @@ def _exit(has_failed: bool) -> None:
         return
     try:
         hooks.finish()
+        settle_results(fills_files=True)
     except BaseException:
         hooks.abandon()
         raise

@@ -14,18 +14,25 @@ class OffloadFile:
     """Lasts as long as this object. It is read, not mapped: mapped pages count as the process's memory."""
 
     def __init__(self, folder: Path, parts: Parts) -> None:
-        self.nbytes = size_of(parts)
-        self._sizes = {name: part.nbytes for name, part in parts.items()}
         descriptor, self._name = tempfile.mkstemp(prefix="hans-", suffix=".activation", dir=folder)
         self.path = TemporaryPath(self._name)
         self._removal = Removal(self.path)
         try:
-            with open(descriptor, "wb") as file:
-                for part in parts.values():
-                    file.write(part.data)
+            self._write(descriptor, parts)
         except BaseException:
             self.path.remove()
             raise
+
+    def fill(self, parts: Parts) -> None:
+        """A file that was made without parts, as they were not ready."""
+        self._write(self._name, parts)
+
+    def _write(self, target: int | str, parts: Parts) -> None:
+        self.nbytes = size_of(parts)
+        self._sizes = {name: part.nbytes for name, part in parts.items()}
+        with open(target, "r+b") as file:
+            for part in parts.values():
+                file.write(part.data)
 
     def read(self) -> Parts:
         if not self.path.exists:

@@ -1,7 +1,6 @@
 """What is remembered between steps about each place where autograd saves a tensor."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,6 @@ REFRESH_EVERY = 100  # steps
 MAX_DRIFT = 0.01  # of the original size; a site that loses more is refreshed at once
 MAX_SITES = 4096  # for each module
 
-Buffers = dict[str, torch.Tensor]
-
 _sites_by_module: Any = WeakIdKeyDictionary()
 _sites_outside_modules: dict[tuple[int, torch.dtype], "Site"] = {}
 
@@ -31,6 +28,7 @@ class Site:
         self._share = 1.0
         self._uses_left = 0
         self._caps_fixed = False
+        self.share_on_gpu: float | None = None  # of the last result there that is known
 
     def encode(self, flat: torch.Tensor, coder: Coder) -> Parts:
         size = flat.numel()
@@ -42,17 +40,6 @@ class Site:
         parts = coder.encode_frame(flat) if pdf is None else coder.encode_operator(flat, pdf, recount=False)
         self._note_use(size_of(parts) / flat.nbytes)
         return parts
-
-    def encode_with_operator(self, encode: Callable[[Any, bool], Buffers], nbytes: int) -> Buffers:
-        """Where there is no frame encoder. `encode` takes the pdf, and whether to count it anew."""
-        recount = self._uses_left <= 0 or self._pdf is None
-        pdf = np.empty(256, np.int32) if recount else self._pdf
-        buffers = encode(pdf, recount)
-        share = sum(buffer.nbytes for buffer in buffers.values()) / nbytes
-        if recount:
-            self._pdf, self._share, self._uses_left = pdf, share, REFRESH_EVERY
-        self._note_use(share)
-        return buffers
 
     def _note_use(self, share: float) -> None:
         self._uses_left = 0 if share > self._share + MAX_DRIFT else self._uses_left - 1
