@@ -9,13 +9,22 @@ from tests.cuda.emulator.memory import DEVICE, PINNED, allocate, driver
 
 plain_empty, plain_copy = torch.empty, torch.Tensor.copy_
 plain_numpy, plain_repr = torch.Tensor.numpy, torch.Tensor.__repr__
+plain_wrapper = torch.Tensor._make_wrapper_subclass
 
 
 class Stream(memory.Stream):
     pass
 
 
+def make_wrapper(*arguments, device, **options):
+    wrapper = plain_wrapper(*arguments, device="cpu", **options)
+    wrapper.emulated_kind = DEVICE if torch.device(device).type == "cuda" else 0
+    return wrapper
+
+
 def kind_of(tensor):
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # it has no memory
+        return getattr(tensor, "emulated_kind", 0)
     return driver.emulator_kind(tensor.untyped_storage().data_ptr())
 
 
@@ -73,7 +82,7 @@ def describe(tensor, **options):
 
 
 def install():
-    torch.empty = empty
+    torch.empty, torch.Tensor._make_wrapper_subclass = empty, staticmethod(make_wrapper)
     torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.copy_ = cuda, cpu, copy
     torch.Tensor.numpy, torch.Tensor.__repr__ = numpy, describe
     torch.Tensor.is_cuda = property(lambda tensor: kind_of(tensor) == DEVICE)
@@ -86,4 +95,4 @@ def install():
     torch.cuda.current_device = lambda: 0
     torch.cuda.Stream, torch.cuda.current_stream = Stream, Stream.current
     torch.cuda.stream = lambda stream: stream
-    torch.cuda.synchronize = lambda: Stream.current().synchronize()
+    torch.cuda.synchronize = lambda device=None: Stream.current().synchronize()

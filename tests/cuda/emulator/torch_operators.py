@@ -34,6 +34,15 @@ class _Kernels(TorchDispatchMode):
     destination = None  # of the copy or the new tensor that is being made; by default that of the arguments
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        for kind in types:
+            if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+                return self._let_subclass_run(kind, operator, types, args, kwargs or {})
+        device = (kwargs or {}).get("device")
+        if device is not None and torch.device(device).type == "cuda":  # only a subclass names it here
+            with self.bound_for("cuda"):
+                return self.__torch_dispatch__(
+                    operator, types, args, kwargs | {"device": torch.device("cpu")}
+                )
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         uses_gpu = self.destination == "cuda" or any(tensor.is_cuda for tensor in tensors)
         if not uses_gpu or operator.is_view or operator.overloadpacket in (aten.set_, aten.lift_fresh):
@@ -47,6 +56,21 @@ class _Kernels(TorchDispatchMode):
         if self.destination == "cpu" or operator._schema.is_mutable:
             return result
         return tree_map_only(torch.Tensor, on_device, result)
+
+    @contextlib.contextmanager
+    def bound_for(self, destination):
+        outer, self.destination = self.destination, destination
+        try:
+            yield
+        finally:
+            self.destination = outer
+
+    def _let_subclass_run(self, kind, operator, types, args, kwargs):
+        """It sees the device that was asked for, and its own operators come back here."""
+        if self.destination == "cuda":
+            kwargs = kwargs | {"device": torch.device("cuda:0")}
+        with self, self.bound_for("cpu" if self.destination == "cpu" else None):
+            return kind.__torch_dispatch__(operator, types, args, kwargs)
 
 
 class _DeviceArguments(TorchFunctionMode):
@@ -71,11 +95,8 @@ class _DeviceArguments(TorchFunctionMode):
         destination = "cuda" if type(kwargs["device"]) is int else torch.device(kwargs["device"]).type
         if destination not in ("cpu", "cuda"):
             return function(*args, **kwargs)
-        outer, self._kernels.destination = self._kernels.destination, destination
-        try:
+        with self._kernels.bound_for(destination):
             result = function(*args, **kwargs | {"device": "cpu"})
-        finally:
-            self._kernels.destination = outer
         return result.cuda() if destination == "cuda" else result  # torch.tensor() calls no operator
 
 

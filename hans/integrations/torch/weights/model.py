@@ -47,8 +47,12 @@ def compress_model(model: nn.Module, settings: Settings) -> None:
     for name, weight in model.named_parameters():
         if nn.parameter.is_lazy(weight):
             raise ParameterError(f"{name} has no values yet: run the model once before compressing it")
-        if not weight.is_cpu:
-            raise ParameterError(f"{name} is on {weight.device}, and only weights on the CPU stay compressed")
+        if not (weight.is_cpu or weight.is_cuda):
+            raise ParameterError(
+                f"{name} is on {weight.device}, and weights stay compressed on the CPU or CUDA"
+            )
+        if weight.is_cuda and settings.level != "fastest":
+            raise ParameterError(f'{name} is on {weight.device}, where only level "fastest" has kernels')
     places: dict[nn.Parameter, list[nn.Module]] = defaultdict(list)  # a tied weight has several
     for module in model.modules():
         for weight in module.parameters(recurse=False):
@@ -66,7 +70,12 @@ def compress_model(model: nn.Module, settings: Settings) -> None:
             if is_worth_compressing(weight):
                 is_linear = any(isinstance(each, nn.Linear) for each in modules) and fused.isdisjoint(modules)
                 _compress(weight, modules[0], settings, LinearWeight if is_linear else CompressedWeight)
-            elif _is_dense(weight) and weight.numel() and not weight.untyped_storage().resizable():
+            elif (
+                _is_dense(weight)
+                and weight.is_cpu
+                and weight.numel()
+                and not weight.untyped_storage().resizable()
+            ):
                 _move_out_of_file(weight)
     _warn_of_survivors(model, former)
     return_freed_memory()
@@ -137,7 +146,7 @@ def _warn_of_survivors(model: nn.Module, former: dict[str, "weakref.ref[Any]"]) 
 
 
 def _is_known(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, CompressedWeight) or (_is_dense(tensor) and tensor.is_cpu)
+    return isinstance(tensor, CompressedWeight) or (_is_dense(tensor) and (tensor.is_cpu or tensor.is_cuda))
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 # Their results never refer to an operand, so the weight can lie in the reused buffer.
 _BRIEF_READERS = {
-    *(aten.mm, aten.addmm, aten.bmm, aten.mv, aten.linear, aten.matmul),
+    *(aten.mm, aten.addmm, aten.bmm, aten.mv, aten.linear, aten.matmul, aten.embedding, aten._grouped_mm),
     *(aten.convolution, aten.convolution_backward, aten.conv1d, aten.conv2d, aten.conv3d),
 }
 _SHAPE_READERS = {aten.empty_like, aten.zeros_like, aten.ones_like, aten.full_like}
@@ -37,7 +37,8 @@ def run(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if (result := _shortcut(kind, func, args, kwargs)) is not None:
         return result
     if func.overloadpacket in _SHAPE_READERS:
-        return func(args[0]._view.on_meta(), *args[1:], **kwargs | {"device": kwargs.get("device") or "cpu"})
+        device = kwargs.get("device") or args[0]._view.store.device
+        return func(args[0]._view.on_meta(), *args[1:], **kwargs | {"device": device})
     return _read(kind, func, args, kwargs)
 
 
@@ -57,7 +58,8 @@ def _read(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
     def relink(result: torch.Tensor) -> Any:
         """Some operators give a view without saying so. A write to a view of the copy would be lost."""
-        if not products.is_plain(result, result.dtype) or result.untyped_storage() not in decoded:
+        is_dense = type(result) is torch.Tensor and result.layout is torch.strided and not result.is_nested
+        if not is_dense or result.untyped_storage() not in decoded:
             return result
         weight, shift = decoded[result.untyped_storage()]
         view = View.like(result, weight._view.store)
@@ -156,7 +158,9 @@ def _shortcut(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 def _convert(kind: Any, weight: View, options: dict[str, Any]) -> Any:
     """A whole weight stays compressed in another dtype or memory format, as `model.to` should leave it."""
     store, dtype = weight.store, options.get("dtype") or weight.dtype
-    stays_here = torch.device(options.get("device") or "cpu").type == "cpu" and not options.get("pin_memory")
+    device = torch.device(options.get("device") or store.device)
+    is_here = device.type == store.device.type and store.device.index in (None, device.index)
+    stays_here = is_here and not options.get("pin_memory")
     if not (stays_here and dtype in DTYPES and weight.is_whole and len(weight.shape) > 1):
         return None
     if (source := store.source) and weight.shape == store.shape and not options.get("memory_format"):

@@ -123,6 +123,8 @@ def grouped(x: torch.Tensor, experts: View, ends: torch.Tensor) -> torch.Tensor 
 def rows(weight: View, indices: torch.Tensor) -> torch.Tensor | None:
     """weight[indices]. Indices that are out of range are left to torch."""
     packed, shape = weight.store.packed, weight.shape
+    if weight.store.device.type != "cpu":
+        return None
     if not packed or weight.store.is_transposed or not shape or not weight.on_meta().is_contiguous():
         return None
     if not (is_plain(indices, torch.int64) or is_plain(indices, torch.int32)) or 0 in shape:

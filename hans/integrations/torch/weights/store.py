@@ -58,6 +58,8 @@ class Store:
     compressed again when the last tensor over it is gone. So no write can be lost.
     """
 
+    device = torch.device("cpu")
+
     def __init__(
         self, dtype: torch.dtype, shape: tuple[int, ...], settings: Settings, source: Callable[[], Any] | None
     ) -> None:
@@ -161,7 +163,7 @@ class Store:
 
 
 def tensor_over(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage)
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
 
 
 def _nothing() -> None:

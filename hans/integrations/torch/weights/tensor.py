@@ -9,6 +9,7 @@ import torch
 from hans.core.errors import ParameterError
 from hans.integrations.torch.weights import operators, products
 from hans.integrations.torch.weights.assignments import watch_data_assignments
+from hans.integrations.torch.weights.gpu_store import GpuStore
 from hans.integrations.torch.weights.identity import become
 from hans.integrations.torch.weights.store import Store
 from hans.integrations.torch.weights.view import View
@@ -26,7 +27,7 @@ class CompressedWeight(torch.Tensor):
     @staticmethod
     def __new__(cls: Any, view: View) -> Any:
         self = torch.Tensor._make_wrapper_subclass(
-            cls, view.shape, view.strides, view.offset, dtype=view.dtype, device=torch.device("cpu")
+            cls, view.shape, view.strides, view.offset, dtype=view.dtype, device=view.store.device
         )
         self._view = view
         torch._C._set_throw_on_mutable_data_ptr(self)  # for compiled code that goes straight for the memory
@@ -51,7 +52,11 @@ class CompressedWeight(torch.Tensor):
             raise TypeError(f"data must be a tensor, not {type(value).__name__}")
         store = self._view.store
         if not isinstance(value, CompressedWeight):
-            if not products.is_plain(value, value.dtype):
+            if not (
+                store.is_over_loan(value)
+                if isinstance(store, GpuStore)
+                else products.is_plain(value, value.dtype)
+            ):
                 self._become(value)
                 return
             store = store if store.has_lent(value) else Store.over(value, store.settings)
@@ -64,7 +69,7 @@ class CompressedWeight(torch.Tensor):
             )
 
     def _become(self, value: torch.Tensor) -> None:
-        """Turns into a plain tensor, as on a GPU. It stays the same object, so ties hold."""
+        """Turns into a plain tensor, as on another device. It stays the same object, so ties hold."""
         plain = value.detach().requires_grad_(self.requires_grad)
         plain = torch.nn.Parameter(plain, self.requires_grad) if self._is_parameter() else plain
         plain.__dict__.update(attributes_of(self))

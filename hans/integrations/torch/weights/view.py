@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from hans.codec.compressed_tensor import CompressedTensor
+from hans.integrations.torch.weights.gpu_store import GpuStore, store_of
 from hans.integrations.torch.weights.memory import aligned
 from hans.integrations.torch.weights.store import Settings, Store, tensor_over
 
@@ -31,7 +32,7 @@ class View(NamedTuple):
             plain = stored = plain.contiguous()
         else:
             stored, is_transposed = plain.permute(order), False
-        return cls.like(plain, Store.of(stored, settings, is_transposed))._replace(offset=0)
+        return cls.like(plain, store_of(stored, settings, is_transposed))._replace(offset=0)
 
     @property
     def span(self) -> int:
@@ -75,9 +76,13 @@ class View(NamedTuple):
         """Plain values to read. With `briefly`, they last until this thread's next such call."""
         store, span, start = self.store, self.span, self.offset * self.dtype.itemsize
         if not span:
-            return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+            return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=store.device)
         if store.packed is None and store.source is None:
             return self.borrow()
+        if isinstance(store, GpuStore):
+            stop = start + span * self.dtype.itemsize
+            flat = store.decoded(start, stop, briefly=briefly).view(self.dtype).detach()
+            return flat.as_strided(self.shape, self.strides)
         if briefly:
             flat = store.settings.workspace.take((span,), self.dtype, self.skew)[0].detach()
         else:
