@@ -144,6 +144,10 @@ WRITES = [
     "torch.nn.functional.dropout(w, training=False).neg_()",
     "torch.einsum('ij->ji', w)[2].zero_()",
     "layer.state_dict()['weight'].clamp_(min=0)",
+    "copy.copy(w.detach()).add_(1)",
+    "torch.nn.functional.batch_norm(w[2:] + 1, w[0], w[1], training=True)",
+    "w.is_set_to(w.detach()) and w.is_set_to(w.data) and not w.is_set_to(w.clone()) and w.add_(1)",
+    "w.fill_(float(f'{w[0, 0]:.3f}'))",
     "held = w.data; layer(torch.ones(96)); held.add_(1); del held",
 ]
 
@@ -155,7 +159,7 @@ def test_writes_land_and_are_compressed_again(write, exact):
     before = plain.weight.clone()
     for layer in (ours, plain):
         with torch.no_grad():
-            exec(write, {"w": layer.weight, "layer": layer, "torch": torch})
+            exec(write, {"w": layer.weight, "layer": layer, "torch": torch, "copy": copy})
     assert torch.equal(ours.weight, plain.weight)
     assert not torch.equal(ours.weight, before)
     assert is_compressed(ours.weight)
@@ -168,6 +172,15 @@ def test_assigned_data_stays_shared():
     values += 1
     assert layer.weight.sum() == values.numel()
     assert copy.deepcopy(layer).weight.sum() == values.numel()
+
+
+def test_a_parametrization_can_be_added_and_removed():
+    layers = pair(nn.Linear(96, 80))
+    for layer in layers:
+        torch.manual_seed(0)
+        nn.utils.parametrize.remove_parametrizations(nn.utils.parametrizations.spectral_norm(layer), "weight")
+    assert torch.equal(layers[0].weight, layers[1].weight)
+    assert is_compressed(compress_weights(layers[0]).weight)
 
 
 def test_an_address_stays_valid_and_writable():

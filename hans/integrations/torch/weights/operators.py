@@ -100,11 +100,13 @@ def _view(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 @cache
 def _written_arguments(func: Any) -> dict[int, str]:
-    """The schemas of torch.distributed's operators do not say what they write to."""
+    """The schemas of torch.distributed's operators, and of batch norms, do not say what they write to."""
     return {
         place: each.name
         for place, each in enumerate(func._schema.arguments)
-        if (each.alias_info and each.alias_info.is_write) or func.namespace == "c10d"
+        if (each.alias_info and each.alias_info.is_write)
+        or func.namespace == "c10d"
+        or each.name in ("running_mean", "running_var")
     }
 
 

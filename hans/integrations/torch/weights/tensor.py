@@ -103,6 +103,19 @@ class CompressedWeight(torch.Tensor):
     def untyped_storage(self) -> torch.UntypedStorage:
         return self._pinned().untyped_storage()
 
+    def set_(self, *args: Any, **kwargs: Any) -> Any:
+        """torch's parametrizations set a weight's values in this way."""
+        if kwargs or len(args) != 1 or not isinstance(args[0], torch.Tensor) or args[0].dtype != self.dtype:
+            return super().set_(*args, **kwargs)
+        self.data = args[0]
+        torch.autograd.graph.increment_version(self)
+        return self
+
+    def is_set_to(self, tensor: torch.Tensor) -> bool:
+        if isinstance(tensor, CompressedWeight):
+            return self._view == tensor._view
+        return self._view.store.has_lent(tensor) and self.data.is_set_to(tensor)
+
     def is_shared(self) -> bool:
         return False
 
@@ -132,6 +145,12 @@ class CompressedWeight(torch.Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"CompressedWeight({self._view.decode()!r}, requires_grad={self.requires_grad})"
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if self.ndim == 0 else super().__format__(format_spec)  # type: ignore[no-untyped-call]
+
+    def __copy__(self) -> Any:
+        return rebuild(type(self), self._view, self.requires_grad, attributes_of(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         view = self._view._replace(store=copy.deepcopy(self._view.store, memo))
