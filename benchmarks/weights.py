@@ -2,10 +2,13 @@
 
 import argparse
 import copy
+import gc
 import multiprocessing
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +19,15 @@ from huggingface_hub import snapshot_download
 import hans
 from benchmarks.memory import MIB, peak_growth_mib, status_mib
 from hans.integrations.torch import compress_weights
+from hans.integrations.torch.weights import products
+from hans.integrations.torch.weights.processor import kernel_for
 from hans.integrations.transformers import from_pretrained
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"]
 PROMPT = torch.arange(100, 612)[None]
 SHORT_PROMPT = PROMPT[:, :8]
 STEPS = 8
-TOKEN_SECONDS, PROMPT_SECONDS = 15, 10  # for each comparison; a round that has begun is finished
+TOKEN_SECONDS, PROMPT_SECONDS = 12, 10  # for each comparison; a round that has begun is finished
 
 
 def row(name: str, measured: str, goal: str) -> None:
@@ -33,19 +38,20 @@ def generate(model: Any) -> None:
     model.generate(SHORT_PROMPT, max_new_tokens=STEPS, min_new_tokens=STEPS, do_sample=False)
 
 
-def memory_mib(plain: Path, packed: Path | None, threads: int) -> tuple[float, float]:
+def memory_mib(loader: Callable[[Path], Any], small: Path, folder: Path, threads: int) -> tuple[float, float]:
     """Run in a fresh process: its peak while loading, and its growth once it has generated."""
     prepare(threads)
-    config = transformers.AutoConfig.from_pretrained(plain, num_hidden_layers=1, vocab_size=1024)
-    # Imports, and the pages of torch's code, are no weights.
-    generate(compress_weights(transformers.AutoModelForCausalLM.from_config(config)))
-    compress_weights(torch.nn.Identity())  # returns that model's memory to the system
+    generate(loader(small))  # imports, and the pages of their code, are no weights
+    gc.collect()
+    compress_weights(torch.nn.Identity())  # returns that model's memory, and hans's scratch, to the system
     before = status_mib("VmRSS")
-    peak, model = peak_growth_mib(
-        lambda: from_pretrained(packed, keep_compressed=True) if packed else compress_weights(load(plain))
-    )
+    peak, model = peak_growth_mib(lambda: loader(folder))
     generate(model)
     return peak, status_mib("VmRSS") - before
+
+
+def load_and_compress(folder: Path) -> Any:
+    return compress_weights(load(folder))
 
 
 def load(folder: Path) -> Any:
@@ -105,11 +111,18 @@ def report_memory(folder: Path, total: float, threads: int) -> None:
         tempfile.TemporaryDirectory() as temporary,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh,
     ):
-        hans.compress_file(folder, packed := Path(temporary, "packed"), level="fast", threads=threads)
-        peak, held = fresh.apply(memory_mib, (folder, packed, threads))
+        small, small_packed, packed = (
+            Path(temporary, name) for name in ("small", "small.hans", "model.hans")
+        )
+        config = transformers.AutoConfig.from_pretrained(folder, num_hidden_layers=1, vocab_size=1024)
+        transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(small)
+        for source, target in ((small, small_packed), (folder, packed)):
+            hans.compress_file(source, target, level="fast", threads=threads)
+        loader = partial(from_pretrained, keep_compressed=True)
+        peak, held = fresh.apply(memory_mib, (loader, small_packed, packed, threads))
         row("peak while loading compressed", f"{peak:.0f} MiB, {peak / total:.1%}", "75%, for 1.7B")
         row("growth after generating, `keep_compressed`", f"{held:.0f} MiB, {held / total:.1%}", "70%")
-        _, held = fresh.apply(memory_mib, (folder, None, threads))
+        _, held = fresh.apply(memory_mib, (load_and_compress, small, folder, threads))
         row("growth after generating, `compress_weights`", f"{held:.0f} MiB, {held / total:.1%}", "70%")
 
 
@@ -127,18 +140,38 @@ def report(name: str, parts: list[str], threads: int) -> None:
         for label, seconds, goal in zip(["compressed", "`exact=True`"], ours, ["1x", "0.6x"], strict=True):
             row(f"tokens a second, {label}", f"{1 / seconds:.2f}, {base / seconds:.2f}x", goal)
     if "prompt" in parts:
-        base, seconds = best_of_rounds(prompt_seconds, [plain, quick], PROMPT_SECONDS)
+        base, *ours = best_of_rounds(prompt_seconds, [plain, quick, exact], PROMPT_SECONDS)
         row("512-token prompt, plain", f"{base:.2f} s", "")
-        row("512-token prompt, compressed", f"{seconds:.2f} s, {seconds / base:.2f}x", "1.1x")
-        if base < PROMPT_SECONDS:  # it takes as long again
-            [seconds] = best_of_rounds(prompt_seconds, [exact], PROMPT_SECONDS / 2)
-            row("512-token prompt, `exact=True`", f"{seconds:.2f} s, {seconds / base:.2f}x", "1.1x")
+        for label, seconds in zip(["compressed", "`exact=True`"], ours, strict=True):
+            row(f"512-token prompt, {label}", f"{seconds:.2f} s, {seconds / base:.2f}x", "1.1x")
     if "exact" in parts:
         with torch.no_grad():
             is_equal = torch.equal(plain(SHORT_PROMPT).logits, exact(SHORT_PROMPT).logits)
         row("logits, `exact=True`", "equal" if is_equal else "DIFFERENT", "equal")
         is_equal = lora_losses(plain) == lora_losses(exact)
         row("LoRA's losses, `exact=True`", "equal" if is_equal else "DIFFERENT", "equal")
+
+
+def report_crossover() -> None:
+    """Where the direct product should give way to decoding: one wide layer, too many copies for the cache."""
+    print("\n| 2048 to 8192, ms | rows | plain | direct | decoding | chosen |\n|---|---|---|---|---|---|")
+    for dtype in (torch.bfloat16, torch.float16, torch.float32):
+        plain = [(torch.randn(8192, 2048) / 50).to(dtype) for _ in range(2)]
+        views = [weight._view for weight in compress_weights(torch.nn.ParameterList(map(torch.clone, plain)))]
+        for rows in (1, 4, 8, 16, 32, 48):
+            x = torch.randn(rows, 2048).to(dtype)
+            ways = [
+                [partial(torch.nn.functional.linear, x, weight) for weight in plain],
+                [partial(products._directly, x, rows, view.matrix(), None) for view in views],
+                [partial(products._decoding, x, view.matrix(), view, None) for view in views],
+            ]
+            times = " | ".join(f"{1000 * seconds:.1f}" for seconds in best_of_rounds(mean_seconds, ways, 0.4))
+            chosen = "direct" if rows <= products.few_rows(kernel_for(dtype)) else "decoding"
+            print(f"| {dtype} | {rows} | {times} | {chosen} |", flush=True)
+
+
+def mean_seconds(calls: list[Callable[[], Any]]) -> float:
+    return sum(timeit.timeit(call, number=1) for call in calls) / len(calls)
 
 
 def prepare(threads: int) -> None:
@@ -151,11 +184,13 @@ def main() -> None:
     parts = ["memory", "tokens", "prompt", "exact"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS, help="names on the Hugging Face Hub")
-    parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
+    parser.add_argument("--parts", nargs="+", default=parts, choices=[*parts, "crossover"])
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     prepare(arguments.threads)
-    for name in arguments.models:
+    if "crossover" in arguments.parts:
+        report_crossover()
+    for name in arguments.models if set(parts) & set(arguments.parts) else []:
         report(name, arguments.parts, arguments.threads)
 
 

@@ -43,6 +43,7 @@ cdef enum:
 cdef size_t page_size = sysconf(_SC_PAGESIZE)  # 16 KiB on Apple's processors, 64 KiB on some Arm servers
 cdef size_t largest_freed = WORTH_POPULATING
 cdef list idle_scratch = []
+cdef bint is_sparing = False
 
 
 cdef void advise_huge_pages(void* data, size_t size) noexcept nogil:
@@ -69,13 +70,14 @@ cdef void populate(uint8_t* data, size_t size) noexcept nogil:
 cdef class Scratch:
     """Uninitialised memory, with the buffer protocol."""
 
-    def __cinit__(self, size_t size):
+    def __cinit__(self, size_t size, bint in_small_pages=False):
         # In huge pages, a segment's working set spreads evenly over L2 instead of colliding by chance.
         cdef size_t alignment = HUGE_PAGE if size >= WORTH_HUGE_PAGES else 64
         if posix_memalign(<void**>&self.data, alignment, max(size, 1)):
             raise MemoryError(f"no memory for {size} bytes of scratch")
         self.size = size
-        advise_huge_pages(self.data, size)
+        if not in_small_pages:
+            advise_huge_pages(self.data, size)
 
     def __dealloc__(self):
         free(self.data)
@@ -87,11 +89,18 @@ cdef class Scratch:
 cpdef Scratch borrow_scratch(size_t size):
     """At least `size` bytes, warm from an earlier call where possible."""
     cdef Scratch scratch = idle_scratch.pop() if idle_scratch else None
-    return scratch if scratch is not None and scratch.size >= size else Scratch(size)
+    return scratch if scratch is not None and scratch.size >= size else Scratch(size, is_sparing)
 
 
 cpdef return_scratch(Scratch scratch):
     idle_scratch.append(scratch)
+
+
+def spare_scratch():
+    """Frees the idle scratch, and from now on takes small pages for it: a huge one costs each thread 2 MiB."""
+    global is_sparing
+    is_sparing = True
+    idle_scratch.clear()
 
 
 cdef void keep_on_heap(size_t size) noexcept:

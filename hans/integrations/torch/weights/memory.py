@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hans.core.memory import spare_scratch
 from hans.core.view import TensorView, view_of
 
 ALIGNMENT = 64  # torch's own; a BLAS may sum in another order at another address
@@ -69,5 +70,6 @@ class Workspace(threading.local):
 
 def return_freed_memory() -> None:
     """glibc keeps the freed plain weights, which lie between the compressed ones."""
+    spare_scratch()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(ctypes.c_size_t(0))
