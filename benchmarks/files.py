@@ -1,4 +1,4 @@
-"""Whole files in RAM: sizes, commands beside zstd and lmz, memory, random access and transformers."""
+"""Whole files in RAM: sizes, commands beside zstd and lmz, memory and random access."""
 
 import argparse
 import compileall
@@ -23,7 +23,7 @@ import numpy as np
 import hans
 from benchmarks import models
 from benchmarks.contenders import zipnn
-from benchmarks.memory import peak_growth_mib, status_mib
+from benchmarks.memory import status_mib
 from benchmarks.timing import measure, ram_folder
 from hans.codec import LEVELS
 
@@ -194,55 +194,7 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
         )
 
 
-def _load_and_run(folder: Path, dtype: str) -> tuple[float, float, float]:
-    """The growth of the peak in MiB, and seconds by the clock and of CPU time."""
-    import torch
-    from transformers import LlamaForCausalLM
-
-    from hans.integrations.transformers import from_pretrained
-
-    def run() -> tuple[float, float]:
-        start, cpu_start = time.perf_counter(), time.process_time()
-        load = LlamaForCausalLM.from_pretrained if folder.name == "plain" else from_pretrained
-        model = load(folder, dtype=dtype)
-        with torch.no_grad():
-            model(torch.arange(32).reshape(1, 32))
-        return time.perf_counter() - start, time.process_time() - cpu_start
-
-    growth, seconds = peak_growth_mib(run)
-    return growth, *seconds
-
-
-def loading(options: argparse.Namespace, folder: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    (folder / "plain").mkdir()
-    for name in ("config.json", "generation_config.json", "model.safetensors"):
-        shutil.copyfile(hf_hub_download(models.TUNED, name), folder / "plain" / name)
-    for level in LEVELS:
-        hans.compress_file(folder / "plain", folder / level, level=level)
-    stored_mib = (folder / "plain/model.safetensors").stat().st_size / 2**20
-    context = multiprocessing.get_context("forkserver")  # a fresh process for each run, with its imports done
-    context.set_forkserver_preload(
-        ["transformers.models.llama.modeling_llama", "hans.integrations.transformers"]
-    )
-    with context.Pool(1, maxtasksperchild=1) as fresh:
-        for dtype, weights_mib in (("bfloat16", stored_mib), ("float32", 2 * stored_mib)):
-            runs = {name: [] for name in ("plain", *LEVELS)}
-            for _ in range(options.rounds):
-                for name, results in runs.items():
-                    results.append(fresh.apply(_load_and_run, (folder / name, dtype)))
-            best = {name: np.min(results, axis=0) for name, results in runs.items()}
-            for name, (growth, seconds, cpu) in best.items():
-                print(
-                    f"from_pretrained as {dtype} and a pass over 32 tokens, {name}: "
-                    f"{seconds:.2f} s ({seconds / best['plain'][1]:.2f}x), "
-                    f"{cpu:.2f} s of CPU ({cpu / best['plain'][2]:.2f}x), "
-                    f"{growth:.0f} MiB ({growth / weights_mib:.2f}x the weights)"
-                )
-
-
-SECTIONS = {section.__name__: section for section in (speeds, tensors, formats, memory, loading)}
+SECTIONS = {section.__name__: section for section in (speeds, tensors, formats, memory)}
 
 
 def main() -> None:

@@ -76,8 +76,10 @@ def restore_file(room: Room, container: Any, path: Path, settings: Settings) -> 
         listed = None if source.size is None else Container(source, None, 1)
         room.check_fits(source.name, size := listed.size if listed else 0)
         with room.create(path) as file:
-            # A delta, a repeat and a download are served better in order.
-            if listed and isinstance(source, FileSource) and not records.read_flags(source):
+            # A delta, a repeat and a download are served better in order. So is one thread, whose
+            # writes then go on behind it.
+            is_simple = isinstance(source, FileSource) and not records.read_flags(source)
+            if listed and is_simple and settings.options.threads != 1:
                 scatter(listed, file.fileno(), settings.options)
             else:
                 _unpack_within(room, size, source, file, settings)
