@@ -108,6 +108,7 @@ INLINE void spill_bytes(U8 mask, U8 bytes, uint8_t **cursor) {
 
 #include "crc_folds.h"
 #include "any_width.h"
+#include "masked_loops.h"
 #include "ranked_loops.h"
 
 /* Words of eight bytes would take more vectors than pick_lanes does. */
@@ -178,6 +179,10 @@ int hans_install_avx512(Kernels *kernels) {
     kernels->scaled_words = scaled_words;
     kernels->encode_short_delta = encode_short_delta;
     kernels->decode_short_delta = decode_short_delta;
+    kernels->compact = compact;
+    kernels->expand = expand;
+    kernels->list_changed = list_changed;
+    kernels->list_small = list_small;
     return 1;
 }
 #else
