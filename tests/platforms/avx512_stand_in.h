@@ -37,6 +37,18 @@ EMULATED void store_masked(void *to, uint64_t mask, simde__m512i source) {
         if (mask >> lane & 1) ((uint8_t *)to)[lane] = from.bytes[lane];
 }
 
+EMULATED simde__m512i load_masked(uint64_t mask, const void *from) {
+    Lanes to;
+    for (int lane = 0; lane < 64; lane++) to.bytes[lane] = mask >> lane & 1 ? ((const uint8_t *)from)[lane] : 0;
+    return to.whole;
+}
+
+EMULATED simde__m512i bytes_to_words(simde__m128i source) {
+    union { simde__m512i whole; uint32_t words[16]; } to;
+    for (int lane = 0; lane < 16; lane++) to.words[lane] = ((const uint8_t *)&source)[lane];
+    return to.whole;
+}
+
 EMULATED uint32_t equal_shorts(simde__m512i a, simde__m512i b) {
     Lanes x = {a}, y = {b};
     uint32_t mask = 0;
@@ -78,8 +90,16 @@ EMULATED float add_lanes(simde__m512 source) {
 #define _mm512_reduce_add_ps(...) add_lanes(__VA_ARGS__)
 #define _mm512_mask_compress_epi8(...) compress_lanes(1, __VA_ARGS__)
 #define _mm512_mask_compress_epi16(...) compress_lanes(2, __VA_ARGS__)
+#undef _mm512_mask_compress_epi32
+#undef _mm512_mask_compress_epi64
+#define _mm512_mask_compress_epi32(...) compress_lanes(4, __VA_ARGS__)
+#define _mm512_mask_compress_epi64(...) compress_lanes(8, __VA_ARGS__)
 #define _mm512_mask_expand_epi8(...) expand_lanes(1, __VA_ARGS__)
 #define _mm512_mask_expand_epi16(...) expand_lanes(2, __VA_ARGS__)
+#define _mm512_mask_expand_epi32(...) expand_lanes(4, __VA_ARGS__)
+#define _mm512_mask_expand_epi64(...) expand_lanes(8, __VA_ARGS__)
+#define _mm512_maskz_loadu_epi8(...) load_masked(__VA_ARGS__)
+#define _mm512_cvtepu8_epi32(...) bytes_to_words(__VA_ARGS__)
 #define _mm512_mask_storeu_epi8(...) store_masked(__VA_ARGS__)
 #define _mm512_cmpeq_epi16_mask(...) equal_shorts(__VA_ARGS__)
 #define _mm512_mulhi_epu16(...) high_products(__VA_ARGS__)

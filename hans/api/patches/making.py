@@ -52,7 +52,8 @@ def _frames(
     pairs: list[tuple[tuple[Named, Named], list[str]]], threads: int | None
 ) -> Iterator[tuple[memoryview, int]]:
     """Each pair's frame, which lasts until the next is asked for, and its header's checksum."""
-    writer, room, batch = FrameWriter(), memoryview(b""), _BATCH * thread_count(threads, 1 << 16)
+    room, batch = memoryview(b""), _BATCH * thread_count(threads, 1 << 16)
+    writer = FrameWriter(trusts_bases=True)  # a patch is nobody's only copy, and apply_patch checks its base
     for number, ((new, old), _) in enumerate(pairs, 1):
         view, earlier = new.view(), old.view()
         if (view.dtype, view.shape) != (earlier.dtype, earlier.shape):
@@ -66,4 +67,4 @@ def _frames(
                 room = memoryview(Scratch(max(writer.bound, 2 * batch)))
             writer.write_into(view_of(room, "room"), threads)
             yield from ((room[start : start + length], check) for start, length, check in writer.places())
-            writer = FrameWriter()
+            writer = FrameWriter(trusts_bases=True)

@@ -5,6 +5,7 @@ from libc.stdlib cimport realloc
 from libc.string cimport memcpy
 
 from hans.codec.common._arena cimport Arena, run_out
+from hans.codec.common._kernels cimport Upcoming
 from hans.codec.common._tuning cimport Tuning
 
 
@@ -29,6 +30,7 @@ cdef struct Writer:
     Arena arena
     Pieces pieces
     const Tuning* tuning
+    Upcoming upcoming
     bint failed  # zstd ran out of memory
 
 # Once `ok` is false it stays so, and reads give zeros.

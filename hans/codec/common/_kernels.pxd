@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 
 cdef extern from "kernels.h" nogil:
@@ -11,6 +11,9 @@ cdef extern from "kernels.h" nogil:
         MAX_DOT_VECTORS
         TIER_GROUP
         TIER_OVERRUN
+
+    ctypedef struct Upcoming:
+        uintptr_t next, end
 
     ctypedef struct Coder:
         bint narrow
@@ -27,6 +30,7 @@ cdef extern from "kernels.h" nogil:
         uint32_t state[64]
         uint32_t* table
         int rank_count
+        Upcoming upcoming
 
     ctypedef struct Tier:
         int bits, low_bits, first
@@ -35,6 +39,7 @@ cdef extern from "kernels.h" nogil:
         uint8_t* low_fields
         uint8_t* rest
         const uint8_t* rest_end
+        Upcoming upcoming
 
     ctypedef struct Splitting:
         int width, rotation

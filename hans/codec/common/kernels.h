@@ -21,6 +21,11 @@ typedef struct {
     uint16_t frequency[MAX_RANKS], start[MAX_RANKS];
 } Ranks;
 
+/* Input that will be coded next. Encoders leave memory idle, so they ask for it meanwhile. They never read it. */
+typedef struct {
+    uintptr_t next, end;
+} Upcoming;
+
 /* One interleaved rANS stream. Encoders move the cursor down and may scribble 16 bytes below it. */
 typedef struct {
     int narrow, lanes;
@@ -41,6 +46,7 @@ typedef struct {
     /* Made from the table by a loop that wants them. The count starts at zero. */
     int rank_count;
     Ranks ranks;
+    Upcoming upcoming;
 } Coder;
 
 /* A decoder looks at `rest_end` only now and then, so it may read TIER_OVERRUN bytes past it. */
@@ -53,6 +59,7 @@ typedef struct {
     uint8_t table[16];
     uint8_t *fields, *low_fields, *rest;
     const uint8_t *rest_end;
+    Upcoming upcoming;
 } Tier;
 
 /* Where words go: to planes, or with `is_top` to one run of whole remainders and a plane of top bytes.

@@ -111,7 +111,7 @@ cdef void write_rans(
     cdef uint8_t sizes[20]
     cdef int lane
     coder.narrow, coder.first, coder.count = table.narrow, table.first, table.count
-    coder.lanes, coder.cursor = lanes, end
+    coder.lanes, coder.cursor, coder.upcoming = lanes, end, writer.upcoming
     if table.narrow:
         load_narrow_table(&coder, table)
         memset(coder.low, 0, lanes)

@@ -44,6 +44,7 @@ cdef void write_tiers(Writer* writer, const TierTable* table, const uint8_t* val
     cdef int number
     header[0] = TIERS | table.low_bits << 3 | (table.count - 1) << 6
     emit(writer, header, 1)
+    tier.upcoming = writer.upcoming
     for number in range(table.count):
         tier.bits, tier.low_bits, tier.first = table.bits[number], 0 if number else table.low_bits, table.first
         onward, whole = (1 << tier.bits) - 1, n - n % TIER_GROUP

@@ -4,6 +4,7 @@ from hans.core.view import TensorView
 class FrameWriter:
     count: int
     bound: int
+    def __init__(self, *, trusts_bases: bool = False) -> None: ...
     def add(
         self,
         source: TensorView,

@@ -8,7 +8,7 @@ from hans.codec.common._buffers cimport MAX_SEGMENT, Pieces, Writer, ceil_div, f
 from hans.codec.common._buffers cimport store_word
 from hans.codec.common._checksum cimport crc32c
 from hans.codec.common._fields cimport copy_and_sum
-from hans.codec.common._kernels cimport vector
+from hans.codec.common._kernels cimport Upcoming, vector
 from hans.codec.common._status cimport OK, OUT_OF_MEMORY
 from hans.codec.common._tuning cimport tuning_for
 from hans.codec.frame._frame cimport HAS_BASE, IS_BYTES, entry_size
@@ -32,7 +32,7 @@ cdef object FLOAT = Kind.FLOAT, INTEGER = Kind.INTEGER
 
 cdef struct Job:
     Item* items
-    Py_ssize_t count, turn
+    Py_ssize_t count, tasks, workers, turn
     uint8_t* scratch
     uint8_t* output
     size_t used
@@ -91,6 +91,18 @@ cdef void find_task(Task* task, const Job* job, size_t index) noexcept nogil:
     task.size = min(task.item.cut.segment_size, task.item.cut.nbytes - task.offset)
 
 
+cdef Upcoming source_of(const Job* job, Py_ssize_t index) noexcept nogil:
+    cdef Task task
+    if index >= job.tasks:
+        return Upcoming(0, 0)
+    find_task(&task, job, index)
+    cdef Input source = task.item.source
+    if not source.data and (not source.strided or source.strided.rank):
+        return Upcoming(0, 0)
+    cdef size_t start = <size_t>(source.data if source.data else source.strided.data) + task.offset
+    return Upcoming(start, start + task.size)
+
+
 cdef int code_segment(void* context, Py_ssize_t _index, Arena* arena) noexcept nogil:
     cdef Task* task = <Task*>context
     cdef uint8_t* base = reserve(arena, task.size) if has_base(task.item) else NULL
@@ -120,6 +132,7 @@ cdef int encode_task(void* context, Py_ssize_t index, int worker) noexcept nogil
     cdef Task task
     cdef int status = OK
     find_task(&task, job, index)
+    task.writer.upcoming = source_of(job, index + job.workers)  # as workers mostly take turns
     if task.size:
         status = run_in_arena(code_segment, &task, 0, job.scratch + <size_t>worker * SCRATCH_SIZE, SCRATCH_SIZE)
     cdef size_t length = task.writer.pieces.size if task.size and not status else 0
@@ -159,10 +172,13 @@ cdef int check_base_task(void* context, Py_ssize_t index, int worker) noexcept n
 
 
 cdef class FrameWriter:
-    """Add tensors, and then write their frames end to end. `bound` is the most room that they can take."""
+    """Add tensors, and then write their frames end to end. `bound` is the most room that they can take.
 
-    def __cinit__(self):
-        self.heads, self.owners = bytearray(), []
+    Bases are read again at the end, to see that they held still, unless `trusts_bases`.
+    """
+
+    def __cinit__(self, *, bint trusts_bases=False):
+        self.heads, self.owners, self.trusts_bases = bytearray(), [], trusts_bases
 
     def __dealloc__(self):
         free(self.items)
@@ -231,12 +247,12 @@ cdef class FrameWriter:
         cdef size_t size, workers = thread_count(threads, self.tasks)
         cdef Scratch scratch = borrow_scratch(workers * SCRATCH_SIZE)
         cdef Job job = Job(
-            self.items, self.count, 0, scratch.data, output, 0, is_untouched(output, self.bound),
+            self.items, self.count, self.tasks, workers, 0, scratch.data, output, 0, is_untouched(output, self.bound),
             self.bound >= MIN_UNCACHED
         )
         run_parallel(encode_task, &job, self.tasks, workers, &outcome)
         raise_for(outcome, self.tasks, "the frame")
-        if any(base is not None for _, base in self.owners):
+        if not self.trusts_bases and any(base is not None for _, base in self.owners):
             run_parallel(check_base_task, &job, self.tasks, workers, &outcome)
         return_scratch(scratch)
         if outcome.status:

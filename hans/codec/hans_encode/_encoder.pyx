@@ -7,7 +7,7 @@ from hans.codec.common._arena cimport Arena, Work, reserve, run_in_arena
 from hans.codec.common._buffers cimport MAX_SEGMENT, Pieces, Writer, emit, store_word
 from hans.codec.common._fields cimport split_and_sum
 from hans.codec.common._histogram cimport Histogram, count_tops
-from hans.codec.common._kernels cimport Splitting
+from hans.codec.common._kernels cimport Splitting, Upcoming
 from hans.codec.common._tuning cimport Tuning, tuning_for
 from hans.codec.entropy._stream_encoder cimport Plan, write_planned
 from hans.codec.frame._header cimport raise_for
@@ -118,6 +118,10 @@ cdef int code_segment(void* context, Py_ssize_t index, Arena* arena) noexcept no
     store_word(task.crc, 4, split.crc)
     write_bytes(job.mantissa, start * (width - 1), rest_size, split.planes[0])
     task.writer.arena, task.writer.tuning = arena[0], job.tuning
+    cdef size_t data = <size_t>job.source.data, upcoming = start + job.threads * step  # workers mostly take turns
+    task.writer.upcoming = Upcoming(data + upcoming * width, data + min(upcoming + step, job.n) * width)
+    if job.source.rank:
+        task.writer.upcoming.end = 0
     emit(&task.writer, task.crc, 4)
     write_planned(&task.writer, &job.plan, split.planes[1], NULL, n, False)
     return 0

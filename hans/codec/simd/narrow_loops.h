@@ -23,7 +23,9 @@ INLINE size_t narrow_encode_with(int lanes, Coder *coder, const uint8_t *bytes, 
         low[v] = load(coder->low + v * VECTOR_BYTES);
         high[v] = load(coder->high + v * VECTOR_BYTES);
     }
+    Upcoming upcoming = coder->upcoming;
     ROLLED for (size_t i = n; i; i -= lanes) {
+        fetch_upcoming(&upcoming, 2 * lanes);
         UNROLL for (int v = vectors - 1; v >= 0; v--) {
             U8 symbol = min8(load(bytes + i - lanes + v * VECTOR_BYTES) - first, escape);
             U8 frequency = lookup(frequencies, symbol), state[2], inverse[2], factor[2], quotient, product;

@@ -18,6 +18,12 @@ INLINE void read_ahead(const uint8_t *from, int at, int count) {
         if (k % 64 == 0) __builtin_prefetch(from + k + READ_AHEAD);
 }
 
+INLINE void fetch_upcoming(Upcoming *upcoming, int size) {
+    if (upcoming->next >= upcoming->end) return;
+    UNROLL for (int k = 0; k < size; k += 64) __builtin_prefetch((const void *)(upcoming->next + k), 0, 2);
+    upcoming->next += size;
+}
+
 INLINE U8 load_ahead(const uint8_t *from, int at) {
     read_ahead(from, at, 1);
     return load(from + at);

@@ -16,6 +16,7 @@ KERNEL size_t encode_from_registers(Coder *coder, const uint8_t *bytes, size_t n
         state[k] = (U32)load(coder->state + 16 * k);
     }
     ROLLED for (size_t i = n; i; i -= 64) {
+        fetch_upcoming(&coder->upcoming, 128);
         U8 entries[4], symbols = (U8)_mm512_permutexvar_epi32(transposed, (M)load(bytes + i - 64));
         UNROLL for (int byte = 0; byte < 4; byte++) entries[byte] = lookup256(tables[byte], symbols);
         from_planes(4, 0, entries);

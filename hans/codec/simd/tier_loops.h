@@ -16,6 +16,7 @@ INLINE size_t encode_tier_with(int has_low, Tier *shared, const uint8_t *bytes, 
     const U8 high_mask = splat8(255 >> tier.low_bits);
     uint8_t codes[TIER_GROUP] __attribute__((aligned(64))), *rest = tier.rest;
     ROLLED for (const uint8_t *end = bytes + n; bytes < end; bytes += TIER_GROUP) {
+        fetch_upcoming(&tier.upcoming, TIER_GROUP * 3 / 2); /* all tiers together then fetch two bytes a value */
         UNROLL for (int i = 0; i < TIER_GROUP; i += VECTOR_BYTES) {
             U8 value = has_low ? (U8)((U16)load(bytes + i) >> tier.low_bits) & high_mask : load(bytes + i);
             U8 code = lookup(table, min8(value - first, splat8(15)));
@@ -26,6 +27,7 @@ INLINE size_t encode_tier_with(int has_low, Tier *shared, const uint8_t *bytes, 
         if (has_low) pack_group(tier.low_bits, bytes, &tier.low_fields);
     }
     shared->fields = tier.fields, shared->low_fields = tier.low_fields, shared->rest = rest;
+    shared->upcoming = tier.upcoming;
     return n;
 }
 

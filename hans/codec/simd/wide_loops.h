@@ -21,6 +21,7 @@ INLINE size_t wide_encode_with(int lanes, Coder *coder, const uint8_t *bytes, co
         entries[v] = wide_entries(table, bytes, contexts, n - lanes + v * VECTOR_WORDS);
     }
     ROLLED for (size_t i = n; i; i -= lanes) {
+        fetch_upcoming(&coder->upcoming, 2 * lanes);
         size_t next = i > (size_t)lanes ? i - 2 * lanes : 0;
         UNROLL for (int v = vectors - 1; v >= 0; v--) {
             I32 full = (I32)state[v] > (I32)((entries[v] << (31 - WIDE_BITS)) - 1);
