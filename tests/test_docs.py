@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tensors.md", "docs/hans-encode.md", "docs/files.md", "docs/other-tools.md"]
+PAGES = ["README.md"]
+PAGES += [f"docs/{name}.md" for name in ("tensors", "hans-encode", "files", "other-tools", "patches")]
 
 
 @pytest.mark.parametrize("page", PAGES)

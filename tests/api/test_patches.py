@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import hans
+from hans.integrations.torch import compress_weights
 from tests import reference
 from tests.codec.samples import samples, stepped
 from tests.golden.assembly import sealed
@@ -199,3 +200,12 @@ def test_autograd_notices_that_a_parameter_was_patched():
     hans.apply_patch(parameters, hans.make_patch({"weight": torch.zeros(4, 4)}, parameters))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_compressed_weights_follow_a_patch_and_stay_compressed():
+    worker, trained = (torch.nn.Linear(256, 256).bfloat16() for _ in range(2))
+    kind, x = type(compress_weights(worker, exact=True).weight), torch.ones(256).bfloat16()
+    hans.apply_patch(worker.state_dict(), hans.make_patch(trained.state_dict(), worker.state_dict()))
+    assert torch.equal(worker(x), trained(x))
+    assert type(worker.weight) is kind
+    assert worker.weight._view.store.packed

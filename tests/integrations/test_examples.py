@@ -1,6 +1,8 @@
 """Runs the code in the manual. The blocks of one page share their names."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,3 +37,10 @@ def test_arrays(tmp_path, monkeypatch):
 
 def test_operators(tmp_path, monkeypatch):
     assert "ops" in run_page("operators.md", tmp_path, monkeypatch)
+
+
+def test_a_worker_follows_a_trainer_by_patches():
+    example = [sys.executable, DOCS.parent / "examples/patches.py"]
+    shares = re.findall(r"sent (.*)% of the model", subprocess.check_output(example, text=True))
+    assert len(shares) == 5
+    assert all(0 < float(share) < 3 for share in shares)
