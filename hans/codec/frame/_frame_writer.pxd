@@ -30,7 +30,7 @@ cdef class FrameWriter:
     cdef Py_ssize_t capacity, tasks
     cdef bytearray heads
     cdef list owners
-    cdef bint trusts_bases
+    cdef bint trusts_bases, is_read_next
 
     cdef int add_item(self, const Cut* cut, Input source, Input base, size_t gap, bint is_bytes, dtype, shape) except -1
     # A frame of raw bytes, after `gap` bytes that are left for the caller, who keeps the memory alive.

@@ -231,8 +231,9 @@ cdef class FrameWriter:
         cdef BytesBuilder output = BytesBuilder(self.bound)
         return output.finish(self.write_to(output.data, threads))
 
-    def write_into(self, TensorView output not None, threads=None):
-        """Returns the bytes used."""
+    def write_into(self, TensorView output not None, threads=None, *, bint is_read_next=False):
+        """Returns the bytes used. With `is_read_next`, they are left in the cache however many they are."""
+        self.is_read_next = is_read_next
         assert output.writable and output.layout.rank == 0 and output.nbytes >= self.bound
         return self.write_to(output.layout.data, threads)
 
@@ -248,7 +249,7 @@ cdef class FrameWriter:
         cdef Scratch scratch = borrow_scratch(workers * SCRATCH_SIZE)
         cdef Job job = Job(
             self.items, self.count, self.tasks, workers, 0, scratch.data, output, 0, is_untouched(output, self.bound),
-            self.bound >= MIN_UNCACHED
+            self.bound >= MIN_UNCACHED and not self.is_read_next
         )
         run_parallel(encode_task, &job, self.tasks, workers, &outcome)
         raise_for(outcome, self.tasks, "the frame")

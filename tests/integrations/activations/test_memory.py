@@ -7,8 +7,7 @@ import weakref
 import pytest
 import torch
 
-from hans.integrations.torch import compress_activations
-from hans.integrations.torch.activations.work_buffers import MAX_RECYCLED
+from hans.integrations.torch.activations.work_buffers import MAX_RECYCLED, WorkBuffers
 from tests.helpers import run_python
 from tests.integrations.activations.steps import assert_same_bits, save
 
@@ -76,14 +75,14 @@ def test_restored_tensors_that_are_kept_are_not_overwritten(compressing):
     assert all(storage.data_ptr() % 64 == 0 for storage in storages)  # kernels may round by alignment
 
 
-def test_a_restored_tensors_buffer_is_used_again():
-    seen, addresses = [], set()
-    with compress_activations():
-        losses = [save(torch.randn(65536), seen=seen) for _ in range(8)]
-    for loss in losses:
-        loss.backward()
-        addresses.add(seen.pop().data_ptr())
-    assert len(addresses) <= 2  # each backward pass reads the tensor twice
+def test_a_work_buffer_is_used_again_once_its_last_view_is_gone():
+    buffers = WorkBuffers()
+    tensor = torch.from_numpy(buffers.borrow(65536)[64:])
+    address = tensor.data_ptr() - 64
+    other = buffers.borrow(65536)
+    assert other.ctypes.data != address
+    del tensor
+    assert buffers.borrow(4096).ctypes.data == address
 
 
 @pytest.mark.parametrize("prepare", [torch.clone, torch.relu], ids=["operator", "frame"])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hans.integrations.torch import compress_activations
-from hans.integrations.torch.activations import heap, private_torch
+from hans.integrations.torch.activations import cpu_packer, heap, private_torch
 from tests.integrations.activations.steps import CASES, compare, save, step
 
 
@@ -22,6 +22,7 @@ def test_steps_are_still_compressed_and_exact(name, case, monkeypatch):
 def test_without_malloc_trim(monkeypatch):
     monkeypatch.setattr(heap, "_malloc_trim", lambda: None)
     monkeypatch.setattr(heap, "CHECK_EVERY", 1)
+    monkeypatch.setattr(cpu_packer, "_heap_with_frames", heap.HeapTrimmer(steps=1))
     model, x = CASES["float32"]()
     compare(lambda context: step(model, x, context), compress_activations)
 

@@ -2,13 +2,12 @@
 
 import weakref
 
-import numpy as np
 import pytest
 import torch
 
 import hans
 from hans.integrations.torch import compress_activations
-from hans.integrations.torch.activations import heap, pages, scheduler
+from hans.integrations.torch.activations import coder, cpu_packer, heap, scheduler
 from tests.integrations.activations.steps import assert_same_bits, save
 
 UNIT = 1 << 14  # elements
@@ -54,29 +53,62 @@ def test_a_large_storage_that_the_backward_pass_needs_first_stays_as_it_is(sizes
     assert_same_bits(seen, expected)
 
 
-def test_pages_keep_what_was_written_and_go_with_it():
-    store, random, written = pages.Pages(), np.random.default_rng(0), []
-    for value, size in enumerate(random.integers(1, 1 << 20, 24)):
-        room = store.room(2 * size)
-        room[:] = value
-        store.keep(size)
-        written.append(room[:size])
-    store.close()
-    assert all((part == value).all() for value, part in enumerate(written))
-    mappings = [weakref.ref(part.base.base.obj) for part in written]
-    del written[1:], room
-    assert mappings[0]() is not None
-    assert mappings[-1]() is None
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float64])
+def test_a_storage_of_several_frames_and_segments(dtype):
+    x, seen = (4 * torch.randn((2 * coder.MAX_FRAME + 300_008) // dtype.itemsize)).abs().to(dtype), []
+    with compress_activations() as stats:
+        loss = save(x.clone(), seen=seen)
+    loss.backward()
+    assert stats.resident_bytes == pytest.approx(len(hans.compress(x, level="fastest")), rel=0.01)
+    assert_same_bits(seen, [x])
 
 
-def test_each_step_of_a_block_trims_what_the_last_one_left(monkeypatch):
-    trims = []
-    monkeypatch.setattr(heap, "_malloc_trim", lambda: trims.append)
-    monkeypatch.setattr(heap, "_process_size", lambda: 1 << 30)  # it never grows
-    monkeypatch.setattr(heap, "CHECK_EVERY", 8 * UNIT)
+class Process:
+    """In MiB. Its frames take new memory, and whatever else a step frees stays until it is trimmed."""
+
+    def __init__(self, monkeypatch, gradients, steps=50):
+        self.live, self.free, self.trims = 1000, 0, []
+        self.trimmer = heap.HeapTrimmer(steps)
+        self.trimmer.gradient_bytes = gradients << 20
+        monkeypatch.setattr(heap, "_process_size", lambda: (self.live + self.free) << 20)
+        monkeypatch.setattr(heap, "_trim", self.trim)
+
+    def trim(self, spared):
+        self.trims.append(spared >> 20)
+        self.free = min(self.free, spared >> 20)
+
+    def step(self, free, tensors=20):
+        """What each trim spared."""
+        self.free, self.trims = free, []
+        for _ in range(tensors):
+            self.live += 8
+            self.trimmer.note_packed(10 << 20, 8 << 20)
+        self.trimmer.end_forward_pass()
+        self.live -= 8 * tensors
+        return self.trims
+
+
+def test_the_heap_is_given_back_only_when_it_holds_more_than_gradients_will_take(monkeypatch):
+    process = Process(monkeypatch, gradients=300)
+    assert process.step(free=0, tensors=3) == []
+    assert process.step(free=0)
+    assert process.step(free=190) == []
+    assert process.step(free=300) == [200]
+    assert process.step(free=600) == [0]
+
+
+def test_what_a_process_needs_is_learnt_again(monkeypatch):
+    process = Process(monkeypatch, gradients=0, steps=3)
+    process.step(free=0)
+    process.live -= 500
+    assert [bool(process.step(free=400)) for _ in range(4)] == [False, False, True, True]
+
+
+def test_gradients_are_counted_once_and_frozen_weights_not_at_all():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.Linear(32, 32), torch.nn.Linear(32, 8))
+    model[1].requires_grad_(False)
     with compress_activations():
-        save(torch.randn(UNIT)).backward()
-        assert not trims
-        for step in range(3):
-            sum(save(torch.randn(2 * UNIT)) for _ in range(4)).backward()
-            assert len(trims) == step + 1
+        loss = model(torch.randn(4, 64)).sum() + model(torch.randn(4, 64)).sum()
+    loss.backward()
+    expected = sum(weight.grad.nbytes for weight in model.parameters() if weight.grad is not None)
+    assert cpu_packer._heap_with_frames.gradient_bytes == expected

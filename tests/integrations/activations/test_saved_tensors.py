@@ -8,7 +8,7 @@ from torch import nn
 from torch.autograd import forward_ad
 
 from hans.integrations.torch import compress_activations
-from hans.integrations.torch.activations import coder, sites
+from hans.integrations.torch.activations import bursts, coder, sites
 from tests.integrations.activations.steps import assert_same_bits, save
 
 
@@ -27,7 +27,8 @@ def test_views_keep_their_strides_and_share_one_copy(compressing):
     assert len({t.untyped_storage().data_ptr() for t in seen} - {x.data_ptr()}) == 1
 
 
-def test_tensors_at_one_address_are_told_apart():
+def test_tensors_at_one_address_are_told_apart(monkeypatch):
+    monkeypatch.setattr(bursts, "MAX_SAVES", 1)
     memory, seen, expected, losses = bytearray(65536), [], [], []
     with compress_activations() as stats:
         torch.frombuffer(memory, dtype=torch.float32).requires_grad_().sin()  # a parameter was here first

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from hans.codec import FrameSet, FrameWriter
+from hans.codec import Frame, FrameSet, FrameWriter
 from hans.codec.hans_encode import (
     MAX_HEADER,
     Header,
@@ -24,6 +24,8 @@ from hans.integrations.torch.team import on_torch_threads
 Parts = dict[str, Bytes]  # either "frame", or HansEncode's "mantissa", "fixed" and "var"
 Result = TypeVar("Result")
 
+MAX_FRAME = 2 << 20  # bytes of a storage that `encode_scattered` takes at a time, to keep its buffer small
+
 
 def size_of(parts: Parts) -> int:
     return sum(part.nbytes for part in parts.values())
@@ -39,12 +41,23 @@ class Coder:
         self.threads = available_cpus() if threads is None else threads
         self._uses_team = is_between_operators and torch.get_num_threads() > 1
 
-    def encode_frame(self, flat: torch.Tensor, find_room: Callable[[int], Bytes] | None = None) -> Parts:
+    def encode_frame(self, flat: torch.Tensor) -> Parts:
         source, writer = view_of(flat, "the storage"), FrameWriter()
         writer.add(source, source.dtype, source.shape, self._level)
-        room = (find_room or self.buffers.borrow)(writer.bound)
-        encode = partial(writer.write_into, view_of(room, "room"))
+        room = self.buffers.borrow(writer.bound)
+        encode = partial(writer.write_into, view_of(room, "room"), is_read_next=True)
         return {"frame": room[: self._run(encode)]}
+
+    def encode_scattered(self, flat: torch.Tensor) -> tuple[FrameSet, int]:
+        """Frames with each segment in a block of its own, and their size.
+
+        Blocks this small fill the heap's holes, and what the last step's gradients left. Other memory would
+        be faulted in anew in each step, and the heap too, once it had been given back to make room.
+        """
+        frames, size = FrameSet(), 0
+        for part in flat.split(MAX_FRAME // flat.itemsize) if flat.nbytes > MAX_FRAME else [flat]:
+            size += _add_scattered(frames, self.encode_frame(part)["frame"])
+        return frames, size
 
     def encode_operator(self, flat: torch.Tensor, pdf: Any, recount: bool) -> Parts:
         count, nbytes = flat.numel(), flat.nbytes
@@ -60,15 +73,16 @@ class Coder:
         return {"mantissa": mantissa, "fixed": fixed[:fixed_used], "var": var[:var_used]}
 
     def decode(self, parts: Parts, nbytes: int) -> torch.UntypedStorage:
-        room = self.buffers.borrow(nbytes)
-        flat = torch.from_numpy(room)
         if "frame" in parts:
-            frames = FrameSet.of(parts["frame"], "the frame")
-            self._run(partial(frames.read_into, 0, view_of(room, "room"), None))
-        else:
-            buffers = view_buffers(**parts)
-            out = flat.view(torch_dtype(Header(buffers["fixed"].read(0, MAX_HEADER)).dtype))
-            self._run(lambda threads: prepare_decode(buffers, None, None, out, threads=threads).run())
+            return self.decode_frames(FrameSet.of(parts["frame"], "the frame"))
+        buffers, flat = view_buffers(**parts), torch.from_numpy(self.buffers.borrow(nbytes))
+        out = flat.view(torch_dtype(Header(buffers["fixed"].read(0, MAX_HEADER)).dtype))
+        self._run(lambda threads: prepare_decode(buffers, None, None, out, threads=threads).run())
+        return flat.untyped_storage()
+
+    def decode_frames(self, frames: FrameSet) -> torch.UntypedStorage:
+        flat = torch.empty(frames.stop, dtype=torch.uint8, device="cpu")
+        self._run(partial(frames.read_into, 0, view_of(flat, "the storage"), None))
         return flat.untyped_storage()
 
     def _run(self, code: Callable[[int], Result]) -> Result:
@@ -77,3 +91,16 @@ class Coder:
             return code(self.threads)
         result: Result = on_torch_threads(lambda team: code(min(team, self.threads)))
         return result
+
+
+def _add_scattered(frames: FrameSet, stored: Bytes) -> int:
+    frame, data = Frame(view_of(stored, "the frame"), "the frame"), stored.data
+
+    def copy(offset: int, size: int) -> bytes:
+        return data[offset : offset + size].tobytes()
+
+    for start in range(0, frame.nbytes, frame.segment_size):
+        frames.add_part(frame, start, start + 1, copy)
+        frames.skip(-frame.nbytes)  # back to the frame's start, for its next part
+    frames.skip(frame.nbytes)
+    return stored.size

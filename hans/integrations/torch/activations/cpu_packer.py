@@ -1,36 +1,39 @@
 """Packs storages that lie in host memory, and keeps the result there or in files."""
 
-import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from hans.core.dtypes import BY_NAME
-from hans.integrations.torch.activations.coder import Coder, Parts, size_of
+from hans.integrations.torch.activations.coder import Coder, size_of
 from hans.integrations.torch.activations.heap import HeapTrimmer
 from hans.integrations.torch.activations.offload_file import OffloadFile
-from hans.integrations.torch.activations.pages import Pages
 from hans.integrations.torch.activations.sites import Site
 from hans.integrations.torch.activations.temporary_path import TemporaryPath
 
 _DTYPES = {getattr(torch, name) for name in BY_NAME if hasattr(torch, name)}
+# Frames take the place of the last step's gradients, so the steps of all blocks are alike. They are
+# remembered only for a while, as the process may come to need less.
+_heap_with_frames = HeapTrimmer(steps=50)
 
 
 class _CpuPacker:
-    def __init__(self, coder: Coder) -> None:
-        self._coder, self._heap, self._pages = coder, HeapTrimmer(), Pages()
-        self._lock = threading.Lock()  # of the pages
+    def __init__(self, coder: Coder, heap: HeapTrimmer) -> None:
+        self._coder, self._heap = coder, heap
 
     def accepts(self, tensor: torch.Tensor) -> bool:
         return tensor.is_cpu and tensor.dtype in _DTYPES
 
+    def expect_gradients(self, nbytes: int) -> None:
+        """Offloading is for those who need the memory more than the time, so it spares none for them."""
+
     def end_step(self) -> None:
-        self._heap.end_step()
+        self._heap.end_forward_pass()
 
     def finish(self) -> None:
         """Called when the block has ended and everything is packed."""
-        with self._lock:
-            self._pages.close()
         self._coder.buffers.clear()
         self.end_step()
 
@@ -42,14 +45,14 @@ class MemoryPacker(_CpuPacker):
     keeps_whole = True
 
     def __init__(self, level: str, threads: int | None) -> None:
-        super().__init__(Coder(level, threads, is_between_operators=True))
+        super().__init__(Coder(level, threads, is_between_operators=True), _heap_with_frames)
+
+    def expect_gradients(self, nbytes: int) -> None:
+        self._heap.gradient_bytes = nbytes
 
     def pack(self, flat: torch.Tensor, site: Site) -> "_Packed":
-        with self._lock:
-            parts = self._coder.encode_frame(flat, self._pages.room)
-            if size_of(parts) < flat.nbytes:  # or else the original stays
-                self._pages.keep(size_of(parts))
-        return _Packed(parts, None, flat.nbytes, self._coder, self._heap)
+        frames, size = self._coder.encode_scattered(flat)
+        return _Packed(partial(self._coder.decode_frames, frames), flat.nbytes, size, None, self._heap)
 
 
 class FilePacker(_CpuPacker):
@@ -57,30 +60,35 @@ class FilePacker(_CpuPacker):
     keeps_whole = False
 
     def __init__(self, folder: Path, keep_fixed: bool, level: str, threads: int | None) -> None:
-        super().__init__(Coder(level, threads, caps_fixed=keep_fixed))
+        super().__init__(Coder(level, threads, caps_fixed=keep_fixed), HeapTrimmer(steps=1))
         self._folder = folder
 
     def pack(self, flat: torch.Tensor, site: Site) -> "_Packed":
-        parts, kept = site.encode(flat, self._coder), {}
-        if self._coder.caps_fixed and "fixed" in parts:
-            fixed = parts.pop("fixed")
-            with self._lock:
-                kept["fixed"] = self._pages.room(fixed.size)
-                self._pages.keep(fixed.size)
-            kept["fixed"][:] = fixed
-        return _Packed(kept, OffloadFile(self._folder, parts), flat.nbytes, self._coder, self._heap)
+        coder, nbytes = self._coder, flat.nbytes
+        parts = site.encode(flat, coder)
+        kept = {"fixed": parts.pop("fixed").copy()} if coder.caps_fixed and "fixed" in parts else {}
+        file = OffloadFile(self._folder, parts)
+        return _Packed(
+            lambda: coder.decode(kept | file.read(), nbytes), nbytes, size_of(kept), file, self._heap
+        )
 
 
 class _Packed:
     def __init__(
-        self, kept: Parts, file: OffloadFile | None, nbytes: int, coder: Coder, heap: HeapTrimmer
+        self,
+        decode: Callable[[], torch.UntypedStorage],
+        nbytes: int,
+        resident_bytes: int,
+        file: OffloadFile | None,
+        heap: HeapTrimmer,
     ) -> None:
-        self.resident_bytes, self.offloaded_bytes = size_of(kept), file.nbytes if file else 0
+        self.resident_bytes, self.offloaded_bytes = resident_bytes, file.nbytes if file else 0
         self.path: TemporaryPath | None = file.path if file else None
-        self._kept, self._file, self._nbytes, self._coder, self._heap = kept, file, nbytes, coder, heap
+        self._decode, self._nbytes, self._heap = decode, nbytes, heap
 
     def replace_original(self) -> None:
         self._heap.note_packed(self._nbytes, self.resident_bytes)
 
     def unpack(self) -> torch.UntypedStorage:
-        return self._coder.decode(self._kept | (self._file.read() if self._file else {}), self._nbytes)
+        self._heap.note_coded(self._nbytes)
+        return self._decode()

@@ -1,7 +1,7 @@
 """Keeps hans's own tensor operations apart from whatever transforms, modes and tracers the caller runs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
@@ -12,8 +12,10 @@ from hans.integrations.torch.activations.private_torch import guard
 @contextmanager
 def plain_torch() -> Iterator[None]:
     """Inside, tensors are made and changed for real, and no `torch.func` transform or mode sees it."""
-    with guard("_DisableFuncTorch"), guard("_DisableTorchDispatch"), guard("DisableTorchFunction"):
-        yield
+    # Autograd refuses a tensor that was made in inference mode.
+    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():  # noqa: SIM117
+        with guard("_DisableFuncTorch"), guard("_DisableTorchDispatch"), guard("DisableTorchFunction"):
+            yield
 
 
 def is_recording() -> bool:

@@ -7,9 +7,11 @@ import torch
 
 from hans.integrations.torch.activations.running_modules import running_modules
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
 
 def has_plain_storage(tensor: torch.Tensor) -> bool:
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+    if type(tensor) not in PLAIN_TYPES or tensor.layout != torch.strided:
         return False
     if tensor.is_nested or tensor.is_quantized or tensor.is_meta:
         return False
@@ -26,20 +28,43 @@ class ParameterStorages:
     def __init__(self) -> None:
         self._storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._models: dict[int, weakref.ref[torch.nn.Module]] = {}  # searched whole in this step
+        self._trained: set[int] = set()
+        self.gradient_bytes = 0  # in host memory, as far as this step has shown
 
-    def holds(self, tensor: torch.Tensor) -> bool:
-        storage, base = tensor.untyped_storage(), tensor if tensor._base is None else tensor._base
-        # The graph itself keeps a leaf that needs a gradient, so compressing one would only add a copy.
-        if isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.requires_grad):
-            self._storages.add(storage)
-        elif not base.requires_grad and storage not in self._storages and (modules := running_modules()):
-            # `weight.detach()` and buffers carry no sign of where they belong.
+    def recognises(self, tensor: torch.Tensor) -> bool:
+        """What can be told only while `tensor` is being saved. `holds` has the last word."""
+        base = tensor._base
+        if base is None:
+            base = tensor
+        if base.requires_grad:  # the graph itself keeps such a leaf, so compressing it would only add a copy
+            if is_leaf := base.is_leaf:
+                self._count_gradient(base)
+            return is_leaf
+        if isinstance(base, torch.nn.Parameter):
+            return True
+        # `weight.detach()` and buffers carry no sign of where they belong.
+        if not has_plain_storage(tensor):
+            return False
+        storage = tensor.untyped_storage()
+        if storage not in self._storages and (modules := running_modules()):
             self._add_model(modules[-1])
             self._add_tensors_of(modules[0], recurse=False)  # it may have replaced a buffer since
         return storage in self._storages
 
+    def holds(self, storage: torch.UntypedStorage, is_recognised: bool) -> bool:
+        if is_recognised:
+            self._storages.add(storage)
+        return is_recognised or storage in self._storages
+
     def end_step(self) -> None:
         self._models.clear()
+        self._trained.clear()
+        self.gradient_bytes = 0
+
+    def _count_gradient(self, leaf: torch.Tensor) -> None:
+        if id(leaf) not in self._trained and leaf.is_cpu:
+            self._trained.add(id(leaf))
+            self.gradient_bytes += leaf.numel() * leaf.itemsize
 
     def _add_model(self, model: torch.nn.Module) -> None:
         known = self._models.get(id(model))
@@ -51,3 +76,5 @@ class ParameterStorages:
         for tensor in itertools.chain(module.parameters(recurse=recurse), module.buffers(recurse=recurse)):
             if has_plain_storage(tensor):
                 self._storages.add(tensor.untyped_storage())
+                if tensor.requires_grad:
+                    self._count_gradient(tensor)

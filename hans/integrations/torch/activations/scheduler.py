@@ -53,8 +53,9 @@ class Scheduler:
         self._waiting.appendleft(_Waiting(weakref.ref(storage), packer, site, dtype, self._saved_bytes))
         self._saved_bytes += storage.nbytes
 
-    def compress_released(self, limit: int | None = MAX_CHECKS) -> None:
-        for _ in range(min(len(self._waiting), limit or len(self._waiting))):
+    def compress_released(self, saves: int) -> None:
+        """`saves` were made since the last call."""
+        for _ in range(min(len(self._waiting), MAX_CHECKS * saves)):
             waiting = self._waiting.popleft()
             if (storage := waiting.storage()) is None:
                 continue
@@ -64,7 +65,7 @@ class Scheduler:
                 self._start(waiting, storage.nbytes)
 
     def end_step(self) -> None:
-        self.compress_released(limit=None)
+        self.compress_released(len(self._waiting))
         self._saved_bytes = 0
 
     def compress_rest(self) -> None:
