@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import warnings
 from pathlib import Path
 
 from hans.cli.bases import open_inputs
@@ -24,6 +25,10 @@ def run(arguments: argparse.Namespace, name: str) -> int:
     if "/" not in program and PLACEHOLDER not in program and not shutil.which(program):  # before the wait
         complain(f"{program}: command not found")
         return NOT_FOUND
+    if not on_hub(name) and not any(PLACEHOLDER in word for word in arguments.words):
+        warnings.warn(
+            f"the command has no {PLACEHOLDER}, so it is not told where the files are", stacklevel=2
+        )
     with Room(arguments.dir) as room:
         path, environment = (_cached_model if on_hub(name) else _original)(arguments, name, room)
         status = execute([word.replace(PLACEHOLDER, str(path)) for word in arguments.words], environment)

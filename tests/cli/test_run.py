@@ -57,6 +57,12 @@ def test_words_streams_and_status_pass_through(packed):
     assert not os.listdir(packed.parent / "room")
 
 
+def test_a_command_that_cannot_find_the_files_gets_a_warning(packed):
+    for words in (["true"], ["true", "--model={}"]):
+        said = start(packed, *words, stderr=subprocess.PIPE).communicate()[1]
+        assert (b"has no {}" in said) == (len(words) == 1)
+
+
 def test_signals_reach_the_command_and_its_death_is_passed_on(packed):
     script = 'trap "echo usr1" USR1; trap "echo int" INT; echo ready; while :; do sleep 0.01; done'
     with start(packed, "sh", "-c", script) as process:

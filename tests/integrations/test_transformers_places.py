@@ -56,6 +56,8 @@ def test_a_hub_model_is_fetched_once_and_then_read_compressed(model, mock, monke
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     reset_sessions()
     assert_same(from_pretrained("owner/tiny"), model, "owner/tiny")
+    with pytest.raises(hans.ParameterError, match=r"^owner/tiny has no model\.fp16"):
+        from_pretrained("owner/tiny", variant="fp16")
     next(Path("cache").rglob("model-00001*")).unlink()
     with pytest.raises(hans.CorruptDataError, match="model-00001"):
         from_pretrained("owner/tiny")

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar, cast
 
-from hans.core.errors import ParameterError
+from hans.core.errors import HansError, ParameterError
 from hans.files.folders.names import MANIFEST, UNFINISHED, has_weight_suffix
 from hans.files.hub.ids import on_hub
 from hans.files.io.suffixes import SUFFIX
@@ -92,7 +92,11 @@ def model_folder(source: Any, options: dict[str, Any]) -> Iterator[Any]:
                 snapshot = held.enter_context(fetch(request))
             except NotFetchedError as error:
                 raise _NoModelError(str(error)) from error
-            yield snapshot.folder
+            try:
+                yield snapshot.folder
+            except HansError as error:  # people know the model by its id, and the folder may be gone
+                error.args = (str(error).replace(str(snapshot.folder), source),)
+                raise
     else:
         yield source
 
