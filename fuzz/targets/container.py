@@ -27,7 +27,9 @@ from hans.core.view import view_of
 from hans.files.container import records
 from hans.files.container._runs import read_record, record_header
 from hans.files.container.in_place import Container
+from hans.files.container.loans import chunk_checks
 from hans.files.io.sources import open_source
+from hans.files.io.suffixes import SOLID_MARK
 from tests.codec.samples import bell
 from tests.files import forged
 from tests.files.quantised_samples import KINDS, awkward_weights, blocks_entry, random_blocks
@@ -47,6 +49,8 @@ def _folder():
     folder = tempfile.TemporaryDirectory()
     save_file(BASE | WEIGHTS, Path(folder.name, "base"))
     save_file(BASE, Path(folder.name, "last"), base=WIDER)
+    save_file(BASE, Path(folder.name, "lender.hans"))
+    Path(folder.name, SOLID_MARK).touch()
     return folder
 
 
@@ -72,11 +76,17 @@ def run(data):
     if options & AS_LINK:
         last = attempt(restored, _path("last"), base=[_path("base"), io.BytesIO(container)])
         assert last is None or last.endswith(BASE["w"].tobytes())
-    Path(_path("input")).write_bytes(container)
+    Path(_path("input.hans")).write_bytes(container)
+    if container[5:6] >= bytes([records.HAS_LENDERS]):  # it can reach its lenders only by its path
+        whole = attempt(restored, _path("input.hans"), max_output_size=MAX_OUTPUT)
+        with open_source(_path("input.hans")) as file:
+            assert whole is None or whole == Container(file, None, 1).read(0, MAX_OUTPUT)
     flags = ["--json"] if options & AS_JSON else []
     with contextlib.redirect_stdout(io.StringIO()):
-        attempt(info.run, _arguments("info", *flags), _path("input"))
-        attempt(verify.run, _arguments("verify", *flags, *(["--base", base] if base else [])), _path("input"))
+        attempt(info.run, _arguments("info", *flags), _path("input.hans"))
+        attempt(
+            verify.run, _arguments("verify", *flags, *(["--base", base] if base else [])), _path("input.hans")
+        )
 
 
 def assembled(options, start, text, *listed):
@@ -89,6 +99,8 @@ def assembled(options, start, text, *listed):
             payload = resealed_frame(payload)
             if frame := attempt(Frame, view_of(payload, "frame"), "frame"):
                 content = frame.checksum
+        elif kind == records.Kind.REPEAT:
+            content = checksum(payload)
         elif kind == records.Kind.BLOCKS:
             head, *fields = payload.split(FIELD)
             payload, content = head + b"".join(map(compress, fields)), checksum(head)
@@ -118,6 +130,19 @@ def disassembled(container):
     return container[4:6], zstandard.decompress(container[record.payload_start : record.end]), *listed
 
 
+def _borrowers():
+    """A repeat, a delta, one with a cast, and a container that borrows from itself."""
+    data, start = BASE["w"].tobytes(), len(restored(_path("lender.hans"))) - BASE["w"].nbytes
+    checks = chunk_checks(memoryview(data))
+    for name in ("lender.hans", "input.hans"):
+        key = f"{name}\0{start}"
+        entries = [(records.Kind.REPEAT, records.base_note(key, 0), len(data), checksum(checks), checks)]
+        for x, cast in ((BASE["w"], ""), (WIDER["w"], "\0float16\0float32")):
+            kind, _, *rest = forged.frame_entry(x.tobytes(), compress(x, base=x))
+            entries.append((kind, records.base_note(key + cast, 0), *rest))
+        yield parts.join(0, *disassembled(forged.container(entries, records.HAS_LENDERS, lenders=[name])))
+
+
 def seeds():
     header, body = safetensors_parts()
     files = [struct.pack("<Q", len(header)) + header + body, gguf_file(3, ">"), b"plain text " * 30, b""]
@@ -136,6 +161,7 @@ def seeds():
     for base in (BASE, {"w": np.asfortranarray(BASE["w"]), "tied": BASE["w"]}):  # long notes
         for tensors in (WIDER, WIDER | {"tied": WIDER["w"]}):
             yield parts.join(WITH_BASE | AS_LINK, *disassembled(save(tensors, base=base)))
+    yield from _borrowers()
     for number, label in enumerate(KINDS):
         name = (None, *WEIGHTS)[number % 3]
         entry = blocks_entry(label, random_blocks(label, 2, number), name, WEIGHTS.get(name), name)

@@ -15,6 +15,7 @@ _BASE = "the earlier model that a delta is against; repeat it for a chain, the o
 _OLD_BASE = "the input is a delta against this, or this chain: move it to --base"
 _RUN = "run a command, with the restored file or folder in place of {}"
 _CACHE = "compress, restore or list the models in the Hugging Face cache"
+_REMOVE = "take members out of a solid archive, and keep those that depend on them"
 _RUN_USAGE = "hans run [options] PATH -- COMMAND ..."
 
 
@@ -61,6 +62,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if arguments.command == "cache":  # one run takes all the models, since they may share blobs
         arguments.models, rest = [*arguments.models, *rest], []
+    if arguments.command == "remove":
+        arguments.members, rest = [*arguments.members, *rest], []
     arguments.inputs = [*arguments.inputs, *rest]
     return arguments
 
@@ -87,6 +90,7 @@ def _build_parser() -> argparse.ArgumentParser:
             add("--rm", action="store_true", help="remove the source, once the result is verified")
         if name == "compress":
             add("--level", choices=LEVELS, default="small", help="default: small")
+            add("--solid", action="store_true", help="store a folder's models against each other")
         if name == "decompress":
             add("--max-output-size", type=_size, metavar="SIZE", help="refuse to write more, such as 20G")
         if name in ("compress", "decompress", "verify"):
@@ -102,6 +106,7 @@ def _build_parser() -> argparse.ArgumentParser:
         add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
         add("--json", action="store_true", help="print one JSON object for each input")
     _add_run(commands.add_parser("run", help=_RUN, description=_RUN, usage=_RUN_USAGE, allow_abbrev=False))
+    _add_remove(commands.add_parser("remove", help=_REMOVE, description=_REMOVE, allow_abbrev=False))
     _add_cache(commands.add_parser("cache", help=_CACHE, description=_CACHE, allow_abbrev=False))
     return parser
 
@@ -115,6 +120,15 @@ def _add_run(command: argparse.ArgumentParser) -> None:
     _add_storage_option(command)
     add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
     add("-q", "--quiet", action="store_true", help="no progress or warnings")
+
+
+def _add_remove(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("inputs", nargs=1, metavar="ARCHIVE")
+    add("members", nargs="+", metavar="MEMBER", help="a file or folder, by its path in the archive")
+    add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
+    add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
+    add("--json", action="store_true", help="print one JSON object")
 
 
 def _add_cache(cache: argparse.ArgumentParser) -> None:
@@ -131,6 +145,7 @@ def _add_cache(cache: argparse.ArgumentParser) -> None:
         add("--cache-dir", metavar="FOLDER", help="default: the Hub library's cache")
         if name == "compress":
             add("--level", choices=LEVELS, default="small", help="default: small")
+            add("--no-solid", dest="solid", action="store_false", help="store each file by itself")
         add("-T", "--threads", type=_threads, metavar="N", help="default, or 0: every available core")
         add("-q", "--quiet", action="store_true", help="no progress, summaries or warnings")
         add("--json", action="store_true", help="print one JSON object for each model")

@@ -3,18 +3,27 @@
 import argparse
 import json
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hans.cli.display import human, printable, progress_bar, report, share, table
 from hans.core.errors import HansError, ParameterError
 from hans.files.container.batches import Options
 from hans.files.folders.members import joined
-from hans.files.hub.layout import CachedModel, cache_root
+from hans.files.hub.layout import LENDERS, Blob, CachedModel, cache_root
 from hans.files.hub_cache import Converter, LeftAlone, is_weights, weight_blobs
 from hans.files.restoring import original_size
+from hans.files.solid.hub_cache import CacheLending, drop_unused, free_orphans, kept_size
 from hans.files.transfer import Action, Settings
+
+
+class _Job(NamedTuple):
+    model: CachedModel
+    tag: str
+    blob: Blob
+    size: int
 
 
 def run(arguments: argparse.Namespace, _name: str) -> None:
@@ -30,41 +39,63 @@ def run(arguments: argparse.Namespace, _name: str) -> None:
         return
     if not models:
         warnings.warn(f"the cache in {root} has no models", stacklevel=2)
-    action = Action.COMPRESS if arguments.action == "compress" else Action.DECOMPRESS
-    settings = Settings(getattr(arguments, "level", "small"))
-    converter = Converter(action, models, settings)
-    if faults := [fault for model in models for fault in _convert(arguments, converter, settings, model)]:
+    if faults := _convert(arguments, root, models):
         raise joined(faults)
 
 
-def _convert(
-    arguments: argparse.Namespace, converter: Converter, settings: Settings, model: CachedModel
-) -> list[HansError]:
+def _convert(arguments: argparse.Namespace, root: Path, models: list[CachedModel]) -> list[HansError]:
     """The faults. A blob that fails does not stop the others."""
-    before, blobs = _sizes(model), weight_blobs(model)
-    faults: list[HansError] = []
     is_compress = arguments.action == "compress"
-    olds = {tag: blob.plain if is_compress else blob.packed for tag, blob in blobs.items()}
+    settings = Settings(getattr(arguments, "level", "small"), options=Options(arguments.threads))
+    before = {model: _sizes(model)["bytes"] for model in models}
+    jobs = [job for model in models for job in _jobs(model, is_compress)]
+    faults: list[HansError] = []
+    with ExitStack() as cleanup:
+        lending = None
+        if is_compress and arguments.solid:
+            with _noted(faults, str(root)):
+                free_orphans(models, settings.options)
+            plain = (job.blob.plain for job in jobs if not job.blob.packed.exists())
+            lending = cleanup.enter_context(
+                closing(CacheLending(plain, root, settings.level, settings.options))
+            )
+            jobs.sort(key=lambda job: lending.turn(job.blob.packed))
+        converter = Converter(
+            Action.COMPRESS if is_compress else Action.DECOMPRESS, models, settings, lending
+        )
+        progress = cleanup.enter_context(progress_bar(arguments, "cache", sum(job.size for job in jobs)))
+        settings.options = Options(arguments.threads, progress)
+        for job in jobs:
+            with _noted(faults, f"{job.model.id}: {min(job.blob.names).name}"):
+                converter.convert(job.model, job.tag)
+    for model, was in before.items():
+        if (model.folder / LENDERS).exists():
+            with _noted(faults, model.id), model.locked(LENDERS):
+                drop_unused(model)
+        after = _sizes(model)
+        summary = f"{model.id}: {human(was)} -> {human(after['bytes'])} ({share(after['bytes'], was)})"
+        report(arguments, after | {"bytes_before": was}, summary)
+    return faults
+
+
+def _jobs(model: CachedModel, is_compress: bool) -> Iterator[_Job]:
     if is_compress and any(is_weights(file.name) and not file.is_symlink() for file in model.entries()):
         warnings.warn(f"{model.id}: weights that are not links to blobs were left as they are", stacklevel=2)
-    with progress_bar(arguments, model.id, sum(map(_size, olds.values()))) as progress:
-        settings.options = Options(arguments.threads, progress)
-        for tag, blob in blobs.items():
-            name = f"{model.id}: {min(blob.names).name}"
-            try:
-                if olds[tag].exists() or blob.links(olds[tag]):
-                    converter.convert(model, tag)
-            except LeftAlone as reason:
-                warnings.warn(f"{name} was left as it is: {reason}", stacklevel=2)
-            except HansError as error:
-                faults.append(type(error)(f"{name}: {error}"))
-            except OSError as error:
-                faults.append(HansError(f"{name}: {error.strerror or error}"))
-    after = _sizes(model)
-    was, now = before["bytes"], after["bytes"]
-    summary = f"{model.id}: {human(was)} -> {human(now)} ({share(now, was)})"
-    report(arguments, after | {"bytes_before": was}, summary)
-    return faults
+    for tag, blob in weight_blobs(model).items():
+        if (old := blob.plain if is_compress else blob.packed).exists() or blob.links(old):
+            yield _Job(model, tag, blob, _size(old))
+
+
+@contextmanager
+def _noted(faults: list[HansError], name: str) -> Iterator[None]:
+    try:
+        yield
+    except LeftAlone as reason:
+        warnings.warn(f"{name} was left as it is: {reason}", stacklevel=2)
+    except HansError as error:
+        faults.append(type(error)(f"{name}: {error}"))
+    except OSError as error:
+        faults.append(HansError(f"{name}: {error.strerror or error}"))
 
 
 def _list(arguments: argparse.Namespace, models: list[CachedModel]) -> None:
@@ -103,7 +134,7 @@ def _sizes(model: CachedModel) -> dict[str, Any]:
         "weight_files": len(weights),
         "compressed_files": sum(blob.packed.exists() and not blob.plain.exists() for blob in weights),
         "original_bytes": original,
-        "bytes": loose + sum(_size(blob.plain) + _size(blob.packed) for blob in blobs),
+        "bytes": loose + kept_size(model) + sum(_size(blob.plain) + _size(blob.packed) for blob in blobs),
     }
 
 

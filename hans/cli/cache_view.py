@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from hans.core.errors import ParameterError
-from hans.files.hub.layout import CachedModel, cache_root, make_link
+from hans.files.hub.layout import LENDERS, CachedModel, cache_root, make_link
 from hans.files.restoring import original_size, restore_file
 from hans.files.room import Room
 from hans.files.transfer import Settings
@@ -45,10 +45,8 @@ class CacheView:
             if entry != self._real.folder:
                 (view.folder.parent / entry.name).symlink_to(entry)
         for entry in self._real.folder.iterdir():
-            if entry.name not in (
-                "blobs",
-                "snapshots",
-            ):  # copied, so that a download cannot move the real refs
+            # Copied, so that a download cannot move the real refs.
+            if entry.name not in ("blobs", "snapshots", LENDERS):
                 (shutil.copytree if entry.is_dir() else shutil.copy)(entry, view.folder / entry.name)
         for tag, blob in self._packed.items():
             restore_file(room, blob.packed, view.folder / "blobs" / tag, settings)

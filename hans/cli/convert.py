@@ -17,6 +17,7 @@ from hans.files.container.records import SUFFIX
 from hans.files.converting import convert
 from hans.files.folders.names import is_litter, restored_name
 from hans.files.hub.ids import is_hub_id
+from hans.files.io.roots import roots_of
 from hans.files.io.sources import name_of
 from hans.files.io.urls import Url, is_url, shown
 from hans.files.io.walk import identity, walk
@@ -76,6 +77,7 @@ def run(arguments: argparse.Namespace, name: str) -> None:
             target,
             settings,
             remove_source=arguments.rm,
+            solid=is_compress and arguments.solid,
         )
     read, written, seconds = settings.bytes_read, settings.bytes_written, time.perf_counter() - start
     fields = {"input": name, "output": name_of(target), "input_bytes": read, "output_bytes": written}
@@ -109,5 +111,7 @@ def _target(arguments: argparse.Namespace, name: str) -> Any:
         return f"{path}{SUFFIX}"
     if (restored := restored_name(path.name)) is None:
         os.stat(name)  # that it is missing would be the better message
+        if path.is_dir() and roots_of(path.resolve()):  # a member of an archive goes to the current folder
+            return path.name
         raise ParameterError(f"{name} does not end in {SUFFIX}: name the result with -o")
     return str(path.with_name(restored))

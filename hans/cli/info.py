@@ -21,20 +21,22 @@ from hans.files.io.urls import is_url, shown
 
 def run(arguments: argparse.Namespace, name: str) -> None:
     with located(input_of(name), dict(arguments.storage_option)) as source:
+        listed = []
         for file in files_of(source):
             is_mirrored = is_url(name) and isinstance(file, Path)
-            _list(
-                arguments,
-                file,
-                f"{shown(name).rstrip('/')}/{file.relative_to(source)}" if is_mirrored else None,
-            )
+            url = f"{shown(name).rstrip('/')}/{file.relative_to(source)}" if is_mirrored else None
+            if fields := _describe(arguments, file, url):
+                print(json.dumps(fields) if arguments.json else _as_text(fields))
+                listed.append((file, fields | {"tensors": None}))
+        if not arguments.json and len(listed) > 1 and any(fields["depends_on"] for _, fields in listed):
+            print(f"\n{_as_overview(source, listed)}")
 
 
-def _list(arguments: argparse.Namespace, file: Any, name: str | None) -> None:
+def _describe(arguments: argparse.Namespace, file: Any, name: str | None) -> dict[str, Any] | None:
     with ExitStack() as cleanup:
         source = cleanup.enter_context(open_source(file))
         if isinstance(file, Path) and not file.name.lower().endswith(WEIGHT_SUFFIXES) and not detect(source):
-            return  # a folder's configs and tokenizers
+            return None  # a folder's configs and tokenizers
         if isinstance(source, PipeSource):
             source.stop_remembering()
             source = spool(source, cleanup)
@@ -48,6 +50,7 @@ def _list(arguments: argparse.Namespace, file: Any, name: str | None) -> None:
             "compressed_bytes": source.size if container else None,
             "needs_base": bool(container and container.needs_base),
             "base": hint.as_json() if hint else None,
+            "depends_on": container.lenders if container else (),
             "problem": contents.problem,
             "metadata": contents.metadata,
             "tensors": [
@@ -63,7 +66,17 @@ def _list(arguments: argparse.Namespace, file: Any, name: str | None) -> None:
                 for tensor in sorted(contents.tensors, key=lambda tensor: tensor.offset)
             ],
         }
-    print(json.dumps(fields) if arguments.json else _as_text(fields))
+    return fields
+
+
+def _as_overview(folder: Any, listed: list[tuple[Path, dict[str, Any]]]) -> str:
+    """Who depends on whom, in a solid archive."""
+    rows = [["file", "depends on", "size", "compressed"]]
+    for file, fields in listed:
+        size, lenders = fields["original_bytes"], ", ".join(fields["depends_on"]) or "-"
+        name = printable(file.relative_to(folder))
+        rows.append([name, printable(lenders), human(size), share(fields["compressed_bytes"] or size, size)])
+    return table(rows, 2)
 
 
 def _as_text(fields: dict[str, Any]) -> str:
@@ -73,7 +86,7 @@ def _as_text(fields: dict[str, Any]) -> str:
         line += f", compressed to {human(stored)} ({share(stored, size)})"
     if fields["needs_base"]:
         line += ", against a base" + (f" named {BaseHint(**fields['base'])}" if fields["base"] else "")
-    lines = [printable(line)]
+    lines = [printable(line), *(printable(f"depends on {name}") for name in fields["depends_on"])]
     if fields["problem"]:
         lines.append(printable(f"not understood: {fields['problem']}"))
     rows = [["name", "dtype", "shape", "size", *(["compressed"] if stored else [])]]

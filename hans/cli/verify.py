@@ -20,6 +20,7 @@ from hans.files.folders.members import joined
 from hans.files.folders.survey import Survey
 from hans.files.io.sources import open_source
 from hans.files.io.urls import is_url, shown
+from hans.files.solid.debts import Debts, real
 
 
 @dataclass
@@ -72,7 +73,8 @@ def _check_folder(folder: Path, base: Base | None, options: Options, found: _Fin
     survey.warn()
     found.faults += plan.faults
     spares = set(survey.spares)
-    for file in [*containers, *survey.spares]:
+    lost = _lost_with_others(folder, containers, found)
+    for file in [*(file for file in containers if file not in lost), *survey.spares]:
         try:
             size = _check_container(file, base, options, found)
             found.size += 0 if file in spares else size
@@ -85,6 +87,7 @@ def _check_folder(folder: Path, base: Base | None, options: Options, found: _Fin
     found.folder_fields = {
         "has_manifest": is_listed,
         "missing_files": survey.relative(survey.missing),
+        "lost_files": survey.relative(lost),
         "changed_files": survey.relative(survey.changed),
         "added_files": survey.relative(survey.added),
     }
@@ -95,6 +98,23 @@ def _check_folder(folder: Path, base: Base | None, options: Options, found: _Fin
         "without a manifest, a missing file would go unnoticed": not is_listed,
     }
     found.remarks = [remark for remark, applies in remarks.items() if applies]
+
+
+def _lost_with_others(folder: Path, containers: list[Path], found: _Findings) -> list[Path]:
+    """In a solid archive, the files that need one which is missing."""
+    paths = {real(file): file for file in containers}
+    debts = Debts(paths)
+    lost: dict[Path, None] = {}
+    for name in sorted({name for names in debts.missing.values() for name in names}):
+        borrowers = debts.above(path for path, names in debts.missing.items() if name in names)
+        files = [paths[path] for path in paths if path in borrowers]
+        lost |= dict.fromkeys(files)
+        shown_files = ", ".join(file.relative_to(folder).as_posix() for file in files)
+        found.faults.append(
+            CorruptDataError(f"without {name}, these cannot be restored whole: {shown_files}")
+        )
+    found.files += len(lost)
+    return list(lost)
 
 
 def _check_container(file: Any, base: Base | None, options: Options, found: _Findings) -> int:

@@ -1,20 +1,38 @@
 """A file or a folder to its result. What one file does not need is loaded late, for a quick start."""
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hans.core.errors import HansError, ParameterError, missing
 from hans.core.pending_file import is_path
+from hans.files.io.roots import roots_of
+from hans.files.io.sources import name_of
 from hans.files.io.urls import refuse_url
 from hans.files.transfer import Action, Settings, Transfer
 
+if TYPE_CHECKING:
+    from hans.files.folders.plan import Plan
+    from hans.files.solid.series import Series
 
-def convert(action: Action, src: Any, dst: Any, settings: Settings, *, remove_source: bool = False) -> None:
+
+def convert(
+    action: Action,
+    src: Any,
+    dst: Any,
+    settings: Settings,
+    *,
+    remove_source: bool = False,
+    solid: "bool | Series" = False,
+) -> None:
     if src is None or dst is None:
         raise missing("src" if src is None else "dst")
     refuse_url(dst)
     is_folder = is_path(src) and os.path.isdir(src)
+    if solid and not is_folder:
+        raise ParameterError(f"{name_of(src)} is no folder: a solid archive is made of a folder of models")
+    _check_lend_nothing([src] * remove_source + [dst] * (settings.overwrite and not is_folder))
     removal = None
     if remove_source:
         from hans.files.removing import Removal
@@ -25,9 +43,7 @@ def convert(action: Action, src: Any, dst: Any, settings: Settings, *, remove_so
     if not is_folder and is_path(dst) and os.fspath(dst).endswith(os.sep):
         raise ParameterError(f"{dst} names a folder, and a file needs a file's name")
     if is_folder:
-        from hans.files.folders.writing import written_folder
-
-        with written_folder(action, Path(src), Path(dst), settings) as plan:
+        with _written(action, Path(src), Path(dst), settings, solid) as plan:
             if removal and plan.left_out:
                 raise HansError(f"{plan.left_out[0]} is not in the result, so {src} was kept")
             if removal:
@@ -38,3 +54,26 @@ def convert(action: Action, src: Any, dst: Any, settings: Settings, *, remove_so
         transfer.run(settings)
         if removal:
             removal.run([transfer], settings)
+
+
+def _written(
+    action: Action, src: Path, dst: Path, settings: Settings, solid: "bool | Series"
+) -> AbstractContextManager["Plan"]:
+    if solid:
+        from hans.files.solid.adding import written_archive
+
+        return written_archive(src, dst, settings, None if solid is True else solid)
+    from hans.files.folders.writing import written_folder
+
+    return written_folder(action, src, dst, settings, _check_lend_nothing)
+
+
+def _check_lend_nothing(locations: list[Any]) -> None:
+    if paths := [
+        Path(each)
+        for each in locations
+        if is_path(each) and os.path.exists(each) and roots_of(Path(each).resolve())
+    ]:
+        from hans.files.solid.holding import check_lend_nothing
+
+        check_lend_nothing(paths)

@@ -19,9 +19,10 @@ from hans.core.errors import CorruptDataError, HansError
 from hans.core.pending_file import PARTIAL_SUFFIX, sync_folder
 from hans.files.container.unpacking import unpack
 from hans.files.hub import shared_store
-from hans.files.hub.layout import Blob, CachedModel, make_link, with_suffix
+from hans.files.hub.layout import LENDERS, Blob, CachedModel, make_link, with_suffix
 from hans.files.io.sources import open_source
 from hans.files.io.suffixes import SUFFIX, WEIGHT_SUFFIXES
+from hans.files.solid.hub_cache import CacheLending, drop_unused, mend_lenders, provide
 from hans.files.transfer import Action, Settings, Transfer
 
 _NO_WEIGHTS = re.compile(r"tokeniz|vocab|training_args|spiece|sentencepiece")
@@ -49,8 +50,14 @@ def weight_blobs(model: CachedModel) -> dict[str, Blob]:
 class Converter:
     """For the models of one command. Blobs that shared their room go on sharing it, by hard links."""
 
-    def __init__(self, action: Action, models: Iterable[CachedModel], settings: Settings) -> None:
-        self._action, self._settings = action, settings
+    def __init__(
+        self,
+        action: Action,
+        models: Iterable[CachedModel],
+        settings: Settings,
+        lending: CacheLending | None = None,
+    ) -> None:
+        self._action, self._settings, self._lending = action, settings, lending
         self._results: dict[_Identity, Path] = {}
         chosen = set(models)
         self._users: Counter[_Identity] = Counter()
@@ -66,6 +73,13 @@ class Converter:
                         self._other_users[identity] = user.id
 
     def convert(self, model: CachedModel, tag: str) -> None:
+        with model.locked(LENDERS):
+            try:
+                self._convert(model, tag)
+            finally:
+                drop_unused(model)
+
+    def _convert(self, model: CachedModel, tag: str) -> None:
         with model.locked(tag):
             if not (blob := model.blobs().get(tag)):  # the names as they are now
                 return
@@ -114,9 +128,12 @@ class Converter:
                 raise HansError(
                     f"{blob.plain} and {blob.packed.name} differ, so both were kept: remove the wrong one"
                 )
+            mend_lenders(blob.packed, blob.plain, self._settings)
             if old == blob.packed:
                 return
-        if not self._link_result(identity, new):
+        if not self._link_result(identity, new) and not (
+            self._lending and self._lending.write(old, self._settings.options)
+        ):
             overwriting = Settings(self._settings.level, None, True, None, self._settings.options)
             transfer.run(overwriting)
         try:
@@ -137,11 +154,15 @@ class Converter:
         with suppress(OSError):  # root may be tidying a user's cache
             os.chown(new, status.st_uid, status.st_gid)
         self._results[identity] = new
+        if self._lending:
+            self._lending.keep(old)
 
     def _link_result(self, identity: _Identity, new: Path) -> bool:
         if identity not in self._results or os.path.lexists(new):
             return False
         try:
+            if self._action is Action.COMPRESS:
+                provide(self._results[identity], CachedModel(new.parents[1]))
             os.link(self._results[identity], new)
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.EMLINK, errno.EXDEV, errno.ENOENT):

@@ -23,6 +23,7 @@ def compress_file(
     threads: int | None = None,
     old_base: BaseLike | None = None,
     storage_options: StorageOptions = None,
+    solid: bool = False,
 ) -> None:
     """Compress a file or a folder, so that `decompress_file` restores it byte for byte.
 
@@ -33,6 +34,9 @@ def compress_file(
 
     With `old_base`, `src` is a delta against that, and `dst` restores to the same original without it.
 
+    With `solid`, the models in the folder `src` are stored against each other, with bases that hans chooses.
+    If `dst` is such an archive already, it gains what it lacks.
+
     `src` and the bases may be URLs, which fsspec opens with `storage_options`. A base may be a Hub id.
     """
     level, options = check_level(level), Options(threads)
@@ -42,7 +46,9 @@ def compress_file(
         open_base(for_base(old_base, src, storage_options), threads, delta=reached) as old,
         original_of(reached, dst, opened, old, overwrite, options) as source,
     ):
-        convert(Action.COMPRESS, source, dst, Settings(level, opened, overwrite, None, options))
+        convert(
+            Action.COMPRESS, source, dst, Settings(level, opened, overwrite, None, options), solid=bool(solid)
+        )
 
 
 def decompress_file(

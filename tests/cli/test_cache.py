@@ -14,6 +14,7 @@ from hans.cli.main import main
 from hans.files.container import packing
 from hans.files.hub.layout import CachedModel
 from hans.files.io.sources import open_source
+from hans.files.solid import smallest
 from tests.cli.test_hub import constants, hub, huggingface_hub, reset_sessions  # noqa: F401
 from tests.fault_injection import WAYS, each_fault
 from tests.files.bases_helpers import plain, restored, run  # noqa: F401
@@ -93,7 +94,7 @@ def test_there_and_back(snapshot, hans_):
 def test_the_library_removes_compressed_blobs(snapshot, mock, hans_):
     mock.push("owner/tiny", {"config.json": b"[]"})
     huggingface_hub.snapshot_download("owner/tiny")
-    hans_("cache compress")
+    hans_("cache compress --no-solid")
     huggingface_hub.scan_cache_dir("cache").delete_revisions(snapshot.name).execute()
     assert not list(Path("cache").rglob("*.hans"))
 
@@ -138,12 +139,12 @@ def test_a_fault_loses_nothing_and_a_repeat_finishes(mock, hans_, monkeypatch, a
 
 
 def test_a_wrong_result_does_not_replace_the_blob(snapshot, hans_, monkeypatch):
-    def pack_another(_, *rest, pack=packing.pack):
+    def pack_another(_, *rest, pack=packing.pack, **options):
         Path("another").write_bytes(plain(9))
         with open_source("another") as source:
-            pack(source, *rest)
+            pack(source, *rest, **options)
 
-    monkeypatch.setattr(packing, "pack", pack_another)
+    monkeypatch.setattr(smallest, "pack", pack_another)
     before = state()
     status, _, errors = hans_("cache compress")
     assert (status, "does not read back" in errors, state()) == (1, True, before)
@@ -151,7 +152,7 @@ def test_a_wrong_result_does_not_replace_the_blob(snapshot, hans_, monkeypatch):
 
 @pytest.mark.parametrize("action", ["compress", "restore"])
 def test_damage_is_named_and_mended_by_a_download(snapshot, hans_, action):
-    hans_("cache compress")
+    hans_("cache compress --no-solid")
     blob = (snapshot / "other.bin.hans").resolve()
     blob.write_bytes(blob.read_bytes()[:-99])
     status, _, errors = hans_("cache restore")

@@ -8,6 +8,7 @@ from posixpath import basename, dirname
 from .cast import cast
 from .conventions import Cursor, require, require_known
 from .features import meet
+from .loan import borrowed
 
 
 def is_long(note):
@@ -15,6 +16,8 @@ def is_long(note):
 
 
 def base_for(note, size, model):
+    if callable(model):  # in a solid archive
+        return borrowed(note, size, model)
     cursor = Cursor(note)
     offset = cursor.u64()
     parts = cursor.rest().decode("utf-8", "surrogatepass").split("\0", 2)

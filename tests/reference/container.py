@@ -8,10 +8,11 @@ from .container_index import read_index
 from .conventions import Cursor, crc, require, require_known
 from .features import meet
 from .frame import HAS_BASE, read_frame
+from .loan import lender_of, read_repeat
 
 MAGIC = b"\x89HNS"
-MAY_COPY, MAY_HAVE_BASE, MAY_HAVE_LONG_NOTES, MAY_HAVE_BLOCKS = 1, 2, 4, 8
-FRAME, COPY, INDEX, BLOCKS = 1, 2, 3, 4
+MAY_COPY, MAY_HAVE_BASE, MAY_HAVE_LONG_NOTES, MAY_HAVE_BLOCKS, HAS_LENDERS = 1, 2, 4, 8, 16
+FRAME, COPY, INDEX, BLOCKS, REPEAT = 1, 2, 3, 4, 5
 
 
 class Container(NamedTuple):
@@ -30,14 +31,18 @@ class Record(NamedTuple):
     length: int  # in the container
 
 
-def read_container(data, base=None):
-    """`base` is the base model, as {place: {(dtype, tensor name): Tensor}}."""
+def read_container(data, base=None, original_of=None):
+    """`base` is the base model, as {place: {(dtype, tensor name): Tensor}}.
+
+    `original_of(name)` is what a lender restores to.
+    """
     cursor = Cursor(data)
     require_known(cursor.take(4) == MAGIC, "magic", data[:4])
     version, flags = cursor.u8(), cursor.u8()
     cursor.check("preamble")
     require_known(version == 1, "version", version)
-    require_known(flags < 16, "flags", flags)
+    require_known(flags < 32 and not (flags & HAS_LENDERS and flags & MAY_HAVE_BASE), "flags", flags)
+    base = original_of if flags & HAS_LENDERS else base
     meet("container flags", flags)
 
     original, records = bytearray(), []
@@ -49,6 +54,9 @@ def read_container(data, base=None):
             require(flags & MAY_HAVE_BLOCKS, "the preamble announces blocks")
             _check_note(record, flags)
             original += read_blocks(record, base)
+        elif record.kind == REPEAT:
+            require(flags & HAS_LENDERS, "the preamble announces lenders")
+            original += read_repeat(record, base)
         else:
             require(flags & MAY_COPY, "the preamble announces copies")
             original += _read_copied(record, original, records)
@@ -62,7 +70,13 @@ def read_container(data, base=None):
     require((trailer.u64(), trailer.u64()) == (index_position, len(original)), "the trailer fits the records")
     trailer.check("trailer")
     cursor.finish()
-    return Container(bytes(original), *read_index(record.payload, records, bytes(original)))
+    container = Container(bytes(original), *read_index(record.payload, records, bytes(original)))
+    listed = container.index.get("lenders", [])
+    require(bool(listed) == bool(flags & HAS_LENDERS), "the index has lenders if the preamble says so")
+    for each in (each for each in records if listed and each.note and each.kind != COPY):
+        require(lender_of(each.note) in listed, "the index lists every lender")
+        meet("borrower", each.kind)
+    return container
 
 
 def read_base_model(path, earlier=None):
@@ -81,14 +95,14 @@ def _read_record(cursor, start):
     size, content = fields.u32(), fields.u32()
     check, note = cursor.u32(), cursor.take(note_length)
     require(crc(fields.data + note + start.to_bytes(8, "little")) == check, "a record matches its checksum")
-    require_known(kind in (FRAME, COPY, INDEX, BLOCKS), "record kind", kind)
+    require_known(kind in (FRAME, COPY, INDEX, BLOCKS, REPEAT), "record kind", kind)
     meet("record kind", kind)
     payload = cursor.take(payload_length)
     return Record(kind, size, content, note, payload, start, 19 + note_length + payload_length)
 
 
 def _check_note(record, flags):
-    require(not record.note or flags & MAY_HAVE_BASE, "the preamble announces a base")
+    require(not record.note or flags & (MAY_HAVE_BASE | HAS_LENDERS), "the preamble announces a base")
     require(not is_long(record.note) or flags & MAY_HAVE_LONG_NOTES, "the preamble announces long notes")
 
 

@@ -25,7 +25,7 @@ class Tensor(NamedTuple):
 def read_index(payload, records, original):
     """Returns the index, and its tensors by name."""
     index = json.loads(read_zstd_frame(payload).decode())
-    binding = {key for key in index if not key.startswith("_")}
+    binding = {key for key in index if not key.startswith("_")} - {"lenders"}
     require_known(binding <= KEYS, "key", binding - KEYS)
     require(binding == KEYS, "the index has every key")
     listed = list(zip(index["sizes"], index["lengths"], index["checks"], strict=True))

@@ -101,6 +101,8 @@ BLOCK_VALUES = {
     "guess": ["exact", "by division", "by level"],
 }
 BLOCK_FEATURES = frozenset((topic, value) for topic, values in BLOCK_VALUES.items() for value in values)
+LOAN_VALUES = {"loan": ["repeat", "several chunks", "cast"], "borrower": [1, 4, 5]}
+LOAN_FEATURES = frozenset((topic, value) for topic, values in LOAN_VALUES.items() for value in values)
 
 _met = set()
 

@@ -11,7 +11,7 @@ from hans.core.view cimport TensorView, view_of
 from hans.codec import frame_bound
 from hans.core.errors import CorruptDataError
 from hans.core.limits import MAX_INDEX
-from hans.files.container import records
+from hans.files.container import loans, records
 
 cdef packed struct Header:  # records.HEADER; the note follows it
     uint8_t kind
@@ -25,7 +25,8 @@ cdef enum:
 cdef int FRAME = records.Kind.FRAME, COPY = records.Kind.COPY, INDEX = records.Kind.INDEX
 cdef int BLOCKS = records.Kind.BLOCKS, HAS_BLOCKS = records.HAS_BLOCKS
 cdef int HAS_COPIES = records.HAS_COPIES, HAS_BASE = records.HAS_BASE
-cdef size_t MAX_PIECE = records.MAX_PIECE
+cdef int REPEAT = records.Kind.REPEAT, HAS_LENDERS = records.HAS_LENDERS
+cdef size_t MAX_PIECE = records.MAX_PIECE, CHUNK = loans.CHUNK
 
 
 cdef uint32_t seal(const uint8_t* header, size_t note_size, uint64_t offset) noexcept:
@@ -119,7 +120,10 @@ cdef Record parse(name, const uint8_t* data, size_t available, size_t position, 
             is_sound &= header.payload_size <= header.size or header.payload_size <= frame_bound(header.size)
         else:  # noise grows by more when it is split, and is kept so if its neighbours make up for that
             is_sound &= header.payload_size <= MAX_PIECE and flags & HAS_BLOCKS != 0
-        is_sound &= not header.note_size or (header.note_size >= 8 and flags & HAS_BASE != 0)
+        is_sound &= not header.note_size or (header.note_size >= 8 and flags & (HAS_BASE | HAS_LENDERS) != 0)
+    elif header.kind == REPEAT:
+        is_sound &= header.note_size >= 8 and flags & HAS_LENDERS != 0
+        is_sound &= header.payload_size == (header.size + CHUNK - 1) // CHUNK * 4
     elif header.kind == COPY:
         is_sound &= not header.payload_size and header.note_size == 8 and flags & HAS_COPIES != 0
         if is_sound:

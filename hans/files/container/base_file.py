@@ -24,7 +24,7 @@ class BaseFile(Source):
         source = open_source(location)
         self._source: Source | None = source
         self.name, self.size = source.name, source.size
-        self.is_remote = source.is_remote
+        self.is_remote, self.path = source.is_remote, source.path
         self.is_watched = True
         self._reads = array("Q")  # while watched, the offset, size and checksum of each, end to end
         self._reads_checked = 0

@@ -1,9 +1,10 @@
 """Records for the pieces that are no tensors: repeats, and bytes in which floats may be found."""
 
-from hans.codec import frame_bound
+from hans.codec import checksum, frame_bound
 from hans.core.view import view_of
 from hans.files.container import records
 from hans.files.container._runs import record_header, write_frames
+from hans.files.container.loans import BaseReader, chunk_checks
 from hans.files.container.pieces import Piece
 from hans.files.container.records import Entry
 from hans.files.formats import floats
@@ -16,7 +17,8 @@ _SPARE = 1024  # bytes of room, for the short records before a long one
 
 
 def room_for(piece: Piece) -> int:
-    return records.HEADER.size + (_SPARE if piece.is_unparsed else len(piece.note)) + frame_bound(piece.size)
+    notes = len(piece.note) + len(piece.repeats)
+    return records.HEADER.size + _SPARE * piece.is_unparsed + notes + frame_bound(piece.size)
 
 
 def cost_of(entries: list[Entry]) -> int:
@@ -28,6 +30,20 @@ def write_copy(piece: Piece, original: int, content: int, room: memoryview) -> E
     header = record_header(records.Kind.COPY, note, 0, piece.offset, piece.size, content)
     room[: len(header)] = header
     return piece.size, len(header), content
+
+
+def write_repeat(piece: Piece, data: memoryview, lenders: BaseReader, room: memoryview) -> Entry | None:
+    """None unless what the lender has stored proves to be these very bytes."""
+    theirs = bytearray(len(data))  # which is compared far faster than a view is
+    lenders.read_into(*records.parse_base_note(piece.repeats), memoryview(theirs))
+    if theirs != data:
+        return None
+    content = checksum(payload := chunk_checks(data))
+    record = record_header(
+        records.Kind.REPEAT, piece.repeats, len(payload), piece.offset, piece.size, content
+    )
+    room[: len(record) + len(payload)] = record + payload
+    return piece.size, len(record) + len(payload), content
 
 
 def write_frame(piece: Piece, data: memoryview, room: memoryview, level: str) -> Entry:

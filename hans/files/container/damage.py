@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from hans.core.errors import CorruptDataError
+from hans.core.errors import CorruptDataError, MismatchError
 from hans.files.container.base import Base
 from hans.files.container.in_place import Container
 from hans.files.container.records import MAX_PIECE
@@ -23,6 +23,10 @@ def damaged_tensors(file: Source, base: Base | None, threads: int | None) -> lis
         try:
             container.fill(start, buffer[: end - start])
         except CorruptDataError:
+            return True
+        except MismatchError:
+            if not container.lenders:
+                raise
             return True
         return False
 

@@ -4,7 +4,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import accumulate
-from typing import Protocol
 
 from hans.codec import Frame, FrameSet, checksum
 from hans.core.errors import CorruptDataError, ParameterError
@@ -15,6 +14,7 @@ from hans.files.container import records
 from hans.files.container._runs import Record, check_listed, decode_frames, listed_records, read_record
 from hans.files.container.base_hint import missing_base
 from hans.files.container.index import find_index
+from hans.files.container.loans import CHUNK, BaseReader, chunk_checks
 from hans.files.container.records import Kind
 from hans.files.io.sources import Range, Source, new_buffer
 
@@ -25,8 +25,17 @@ _REMOTE_RUNS = 32  # decoded at a time, so that the threads stay within what has
 _NO_SEGMENT = 0, memoryview(b"")
 
 
-class BaseReader(Protocol):
-    def read_into(self, name: str, offset: int, buffer: memoryview) -> None: ...
+def reader_for(
+    file: Source, flags: int, base: BaseReader | None, names: Iterable[str] = ()
+) -> BaseReader | None:
+    """A member of a solid archive finds its lenders itself. `names` are those that its index lists."""
+    if not flags & records.HAS_LENDERS:
+        return base
+    from hans.files.container.lenders import Lenders, open_lenders  # which are containers in their turn
+
+    lenders = base if isinstance(base, Lenders) else open_lenders(file, names)
+    lenders.listed = frozenset(names) or None
+    return lenders
 
 
 def read_base(base: BaseReader | None, name: str, record: Record, start: int, buffer: memoryview) -> None:
@@ -48,6 +57,27 @@ def restore_blocks(
     join(record, view_of(payload, "payload"), partial(base, record, 0), view_of(data, "out"))
 
 
+def restore_repeat(
+    name: str,
+    record: Record,
+    payload: bytes | memoryview,
+    base: Callable[[Record, int, memoryview], None],
+    start: int,
+    part: memoryview,
+) -> None:
+    """The record's bytes from `start` on. Whole chunks are read, so that they can be checked."""
+    if checksum(payload) != record.content:
+        raise CorruptDataError(f"{name} is damaged in the record at byte {record.start}")
+    first, last = start // CHUNK, -(-(start + len(part)) // CHUNK)
+    size = min(last * CHUNK, record.size) - first * CHUNK
+    base(record, first * CHUNK, whole := part if size == len(part) else new_buffer(size))
+    if chunk_checks(whole) != bytes(payload[4 * first : 4 * last]):
+        lender = records.parse_base_note(record.note)[0].partition("\0")[0]
+        raise CorruptDataError(f"{name} depends on {lender}: another file has taken that name")
+    if whole is not part:
+        part[:] = whole[start - first * CHUNK :][: len(part)]
+
+
 class Records(Source):
     """Reads and decodes only the segments that a request touches, among the records added so far."""
 
@@ -58,13 +88,16 @@ class Records(Source):
             raise ParameterError(f"{file.name} is a pipe, and reading in place needs a seekable file")
         self.file, self.name, self._threads = file, file.name, threads
         self.is_remote = file.is_remote
-        self._read_base = partial(read_base, base, file.name)
+        self.base = base
         self._flags = records.read_flags(file)
         self.needs_base = bool(self._flags & records.HAS_BASE)
         self.size, self._offsets, self._positions = 0, [0], [records.PREAMBLE.size]
         self._checks: list[int] = []
         # Where it starts in the original, and its bytes. Thousands of tiny tensors can share a segment.
         self._last_segment = _NO_SEGMENT
+
+    def record_at(self, offset: int) -> Record:
+        return self._record(bisect_right(self._offsets, offset) - 1)
 
     def add(self, size: int, length: int, check: int) -> None:
         self.size += size
@@ -181,7 +214,10 @@ class Records(Source):
 
     def close(self) -> None:
         self._last_segment = _NO_SEGMENT
-        self.file.close()
+        self.file.__exit__()
+
+    def _read_base(self, record: Record, start: int, buffer: memoryview) -> None:
+        read_base(self.base, self.name, record, start, buffer)
 
     def _record(self, piece: int, may_copy: bool = True) -> Record:
         record = read_record(self.file, self._positions[piece], self._offsets[piece], self._flags)
@@ -225,6 +261,9 @@ class Records(Source):
     ) -> None:
         if record.kind == Kind.BLOCKS:
             self._read_blocks(record, start, part, payload)
+        elif record.kind == Kind.REPEAT:
+            checks = payload or self.file.read(record.payload_start, record.payload_size)
+            restore_repeat(self.name, record, checks, self._read_base, start, part)
         else:
             self._read_copy(record, start, part)
 
@@ -285,6 +324,8 @@ class Container(Records):
         super().__init__(file, base, threads)
         index = find_index(file, self._flags, max_output_size)
         self.contents, self.base_hint = index.contents, index.base
+        self.lenders, self.level = index.lenders, index.level
+        self.base = reader_for(file, self._flags, base, index.lenders)
         self._offsets = list(accumulate(index.sizes, initial=0))
         self._positions = list(accumulate(index.lengths, initial=records.PREAMBLE.size))
         self.size, self._checks = self._offsets[-1], index.checks

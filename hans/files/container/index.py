@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import zstandard
 
-from hans.codec import checksum
+from hans.codec import LEVELS, checksum
 from hans.core import dtypes
 from hans.core.errors import CorruptDataError, HansError, ParameterError, UnsupportedFormatError
 from hans.core.limits import MAX_INDEX
@@ -15,13 +15,14 @@ from hans.core.results import check_index_size
 from hans.files.container import records
 from hans.files.container._runs import Record, read_record, record_header
 from hans.files.container.base_hint import BaseHint, parse_hint
+from hans.files.container.loans import is_lender_name
 from hans.files.formats._tensor import Tensor
 from hans.files.formats.contents import Contents
 from hans.files.formats.json_limits import check_list_of_tensors
 from hans.files.formats.problems import NotUnderstood, PastLimit
 from hans.files.io.sources import PIECE, Source
 
-_KEYS = {"format", "problem", "metadata", "tensors", "sizes", "lengths", "checks"}
+_KEYS = {"format", "problem", "metadata", "tensors", "sizes", "lengths", "checks", "lenders"}
 _MAX_WINDOW = 8 << 20  # the most that the Zstandard format asks every decoder to support
 
 
@@ -35,6 +36,8 @@ class Index(NamedTuple):
     lengths: list[int]  # and in the container
     checks: list[int]  # each record's `content`
     base: BaseHint | None = None
+    lenders: tuple[str, ...] = ()
+    level: str | None = None  # of a borrower, which is coded anew when a lender goes
 
     def extend(self, entries: Sequence[records.Entry]) -> None:
         for column, values in zip(
@@ -60,7 +63,7 @@ def pack_index(index: Index, position: int, name: str) -> bytes:
 
 
 def find_index(source: Source, flags: int, max_output_size: int | None) -> Index:
-    return read_index(source, find_index_record(source, flags), max_output_size)
+    return read_index(source, find_index_record(source, flags), flags, max_output_size)
 
 
 def find_index_record(source: Source, flags: int) -> Record:
@@ -84,7 +87,17 @@ def find_hint(source: Source, max_output_size: int | None = None) -> BaseHint | 
         return None
 
 
-def read_index(source: Source, record: Record, max_output_size: int | None) -> Index:
+def find_lenders(source: Source, flags: int, max_output_size: int | None) -> tuple[str, ...]:
+    """For a pass over the records, which a damaged index must not stop."""
+    if source.size is None or not flags & records.HAS_LENDERS:
+        return ()
+    try:
+        return find_index(source, flags, max_output_size).lenders
+    except CorruptDataError:
+        return ()
+
+
+def read_index(source: Source, record: Record, flags: int, max_output_size: int | None) -> Index:
     """Read the index from its record on, and check that the container ends there."""
     position = record.start
     payload = source.read(record.payload_start, record.payload_size)
@@ -98,6 +111,8 @@ def read_index(source: Source, record: Record, max_output_size: int | None) -> I
     try:
         index = _parse(source, json.loads(_expand(source, payload, max_output_size).decode()))
         _check_numbers(index, record.offset, position)
+        if bool(index.lenders) != bool(flags & records.HAS_LENDERS):
+            raise ValueError("it and the preamble disagree on whether there are lenders")
     except ParameterError:
         raise
     except PastLimit as error:
@@ -123,6 +138,8 @@ def _as_json(index: Index) -> bytes:
     }
     if index.base:
         fields["_base"] = index.base.as_json()
+    if index.lenders:
+        fields |= {"lenders": index.lenders, "_level": index.level}
     return json.dumps(fields, separators=(",", ":"), check_circular=False).encode()
 
 
@@ -161,7 +178,11 @@ def _parse(source: Source, fields: Any) -> Index:
         _typed(value, str)
     contents = Contents(_typed(fields["format"], str), tensors, [], metadata, problem)
     sizes, lengths, checks = (_typed(fields[key], list) for key in ("sizes", "lengths", "checks"))
-    return Index(contents, sizes, lengths, checks, parse_hint(fields.get("_base")))
+    lenders = tuple(_typed(fields.get("lenders", []), list))
+    if not all(map(is_lender_name, lenders)):
+        raise ValueError("a lender's name is not a container's path within an archive")
+    level = fields["_level"] if fields.get("_level") in LEVELS else None
+    return Index(contents, sizes, lengths, checks, parse_hint(fields.get("_base")), lenders, level)
 
 
 def _parse_tensors(source: Source, entries: list[Any]) -> list[Tensor]:

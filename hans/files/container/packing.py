@@ -17,6 +17,7 @@ from hans.files.container.base import Base
 from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
 from hans.files.container.guards import check_input
 from hans.files.container.index import Index, pack_index
+from hans.files.container.loans import BaseReader, Loans
 from hans.files.container.pieces import Piece, Plan
 from hans.files.container.records import Entry
 from hans.files.formats.contents import Contents
@@ -44,15 +45,19 @@ def pack(
     place: str,
     options: Options,
     contents: Contents | None = None,
+    loans: Loans | None = None,
 ) -> None:
     """`place` is the source's path within its folder, which helps to find its tensors in a base.
 
-    `contents` is for a source whose header cannot change.
+    `contents` is for a source whose header cannot change. `loans` take the place of a base.
     """
     witness = Witness(source)
     index = Index(contents or formats.read_contents(witness), [], [], [])
     check_input(source, index.contents, base)
-    plan = Plan(source, index.contents, base, place, level)
+    plan = Plan(source, index.contents, base, place, level, loans)
+    reader = loans.reader if loans else base
+    if loans:
+        index = index._replace(lenders=tuple(loans.lenders()), level=level)
     if isinstance(source, PipeSource):
         source.stop_remembering()
     if base and plan.has_blocks and not plan.has_base:
@@ -61,12 +66,13 @@ def pack(
         )
     flags = records.HAS_COPIES * plan.has_copies | records.HAS_BASE * plan.has_base
     flags |= records.HAS_LONG_NOTES * plan.has_long_notes | records.HAS_BLOCKS * plan.has_quantised
+    flags |= records.HAS_LENDERS * bool(index.lenders)
     write(memoryview(records.preamble(flags)))
     pieces = iter(plan)
     repeated: dict[int, int] = {}
     with Batches(write, options.threads) as batches:
         while jobs := _next_batch(source, pieces, batches):
-            run_tasks(partial(_encode, source, jobs, level, base), len(jobs), options.threads)
+            run_tasks(partial(_encode, source, jobs, level, reader), len(jobs), options.threads)
             size = sum(len(job.data) for job in jobs)
             witness.compare(jobs[0].pieces[0].offset, batches.input[:size])
             if plan.has_copies:
@@ -100,10 +106,10 @@ def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> li
         if size < piece.size:
             piece = replace(piece, size=size, shape=(), quantised=None)
         is_alone = piece.is_unparsed or piece.is_repeated or piece.copy_of is not None or piece.quantised
-        if is_alone or taken + piece.size > run_end:
+        if is_alone or piece.repeats or taken + piece.size > run_end:
             runs.append([])
             starts.append((taken, used))
-            run_end = 0 if is_alone else taken + records.RUN
+            run_end = 0 if is_alone or piece.repeats else taken + records.RUN
         runs[-1].append(piece)
         taken, used = taken + piece.size, used + coding.room_for(piece)
         if used >= batches.limit:
@@ -114,14 +120,18 @@ def _next_batch(source: Source, pieces: Iterator[Piece], batches: Batches) -> li
     ]
 
 
-def _encode(source: Source, jobs: list[_Job], level: str, base: Base | None, task: int, _worker: int) -> None:
+def _encode(
+    source: Source, jobs: list[_Job], level: str, base: BaseReader | None, task: int, _worker: int
+) -> None:
     job = jobs[task]
     first, data = job.pieces[0], job.data
     if source.size is not None and source.read_into(first.offset, data) < len(data):
         raise changed(source)
     if first.is_repeated or first.copy_of is not None:
         job.checksum = checksum(data)
-    if first.is_unparsed:
+    if base and first.repeats and (entry := coding.write_repeat(first, data, base, job.records)):
+        job.entries = [entry]
+    elif first.is_unparsed:
         job.entries = coding.write_unparsed(first, data, job.records, level)
     elif first.copy_of is not None:
         job.entries = [coding.write_copy(first, first.copy_of, job.checksum, job.records)]
@@ -135,12 +145,14 @@ def _encode(source: Source, jobs: list[_Job], level: str, base: Base | None, tas
     job.records = job.records[: sum(map(itemgetter(1), job.entries))]
 
 
-def _write_frames(job: _Job, level: str, base: Base | None) -> list[Entry]:
-    earlier = _read_bases(base, job) if base else None
+def _write_frames(job: _Job, level: str, base: BaseReader | None) -> list[Entry]:
+    earlier = _read_bases(base, job) if base and any(piece.note for piece in job.pieces) else None
+    if all(piece.level for piece in job.pieces):
+        level = job.pieces[0].level or level
     return write_frames(job.pieces, view_of(job.data, "data"), earlier, view_of(job.records, "room"), level)
 
 
-def _read_bases(base: Base, job: _Job) -> TensorView:
+def _read_bases(base: BaseReader, job: _Job) -> TensorView:
     earlier = new_buffer(len(job.data))
     for piece in job.pieces:
         if piece.note:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from hans.core.dtypes import UINT8, DType
 from hans.files.container.base import Base
 from hans.files.container.base_matching import match_blocks
 from hans.files.container.base_notes import is_long
+from hans.files.container.loans import Loans
 from hans.files.container.records import MAX_PIECE, base_note
 from hans.files.formats._tensor import Tensor
 from hans.files.formats.contents import Contents
@@ -35,14 +36,22 @@ class Piece:
     is_unparsed: bool = False
     copy_of: int | None = None
     note: bytes = b""  # its record's, if it has a base
+    repeats: bytes = b""  # its record's note, if a lender should have the same bytes
+    level: str | None = None  # in place of the file's, if all of its run agree
     quantised: "Blocks | None" = None  # its tensor, if that may be split into fields
 
 
 class Plan:
     def __init__(
-        self, source: Source, contents: Contents, base: Base | None, place: str, level: str = "fast"
+        self,
+        source: Source,
+        contents: Contents,
+        base: Base | None,
+        place: str,
+        level: str = "fast",
+        loans: Loans | None = None,
     ) -> None:
-        self._blocks = _disjoint(contents.blocks)
+        self._blocks = disjoint(contents.blocks)
         self._copies = {} if source.size is None else _find_repeats(source, self._blocks, source.size)
         self._repeated = {original.offset for original in self._copies.values()}
         self._matches = match_blocks(base, contents, self._blocks, self._copies, place) if base else {}
@@ -51,6 +60,9 @@ class Plan:
         self._quantised = _plan_quantised(originals, level, base, place)
         predicted = [each.weights.key for each in self._quantised.values() if each.weights]
         self.has_copies, self.has_base = bool(self._copies), bool(self._matches or predicted)
+        self._repeats, self._delta_level = (loans.repeats, loans.level) if loans else ({}, None)
+        if loans:
+            self._borrow(loans, originals)
         self.has_quantised = bool(self._quantised)
         self.has_blocks = bool(self._blocks)
 
@@ -59,14 +71,29 @@ class Plan:
         position = 0
         for block in self._blocks:
             if position < block.offset:
-                for offset in range(position, block.offset, MAX_PIECE):
-                    yield Piece(offset, min(block.offset - offset, MAX_PIECE), is_unparsed=True)
+                yield from self._marked(position, _unparsed(range(position, block.offset, MAX_PIECE)))
             original = self._copies.get(block.offset)
-            yield from self._cut(block) if original is None else self._copy(original, block.offset)
+            if original is None:
+                yield from self._marked(block.offset, self._cut(block))
+            else:
+                yield from self._copy(original, block.offset)
             position = block.end
-        while True:
-            yield Piece(position, MAX_PIECE, is_unparsed=True)
-            position += MAX_PIECE
+        yield from self._marked(position, _unparsed(range(position, position + (1 << 63), MAX_PIECE)))
+
+    def _borrow(self, loans: Loans, quantised: list[Tensor]) -> None:
+        self._matches = {offset: (loan.spot.key, loan.size) for offset, loan in loans.bases.items()}
+        if loans.weights:
+            from hans.files.container.quantised.planning import Weights, blocks_of
+
+            for tensor in quantised:
+                if (loan := loans.weights.get(tensor.offset)) and (blocks := blocks_of(tensor)):
+                    weights = Weights(loan.spot.key, loan.label, loan.size)
+                    self._quantised[tensor.offset] = blocks._replace(weights=weights)
+
+    def _marked(self, start: int, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        if not (loan := self._repeats.get(start)):
+            return pieces
+        return (replace(piece, repeats=base_note(loan.spot.key, piece.offset - start)) for piece in pieces)
 
     def _copy(self, original: Tensor, offset: int) -> Iterator[Piece]:
         """Piece for piece, so that the checksums of the two can be compared."""
@@ -96,9 +123,15 @@ class Plan:
             for at in range(start, end, step):
                 size, note = min(step, end - at), base_note(key, at) if at < shared else b""
                 shape = size // unit, *inner
-                yield Piece(
+                piece = Piece(
                     block.offset + at, size, block.dtype, shape, *kind, note=note, quantised=quantised
                 )
+                piece.level = self._delta_level if note else None
+                yield piece
+
+
+def _unparsed(starts: range) -> Iterator[Piece]:
+    return (Piece(offset, min(starts.stop - offset, MAX_PIECE), is_unparsed=True) for offset in starts)
 
 
 def _plan_quantised(tensors: list[Tensor], level: str, base: Base | None, place: str) -> dict[int, "Blocks"]:
@@ -111,7 +144,7 @@ def _plan_quantised(tensors: list[Tensor], level: str, base: Base | None, place:
     }
 
 
-def _disjoint(blocks: list[Tensor]) -> list[Tensor]:
+def disjoint(blocks: list[Tensor]) -> list[Tensor]:
     kept: list[Tensor] = []
     for block in sorted(blocks, key=attrgetter("offset")):
         if block.nbytes >= MIN_BLOCK and (not kept or block.offset >= kept[-1].end):

@@ -14,7 +14,7 @@ from hans.files.io.sources import Source
 from hans.files.io.suffixes import SUFFIX as SUFFIX
 
 VERSION = 1
-HAS_COPIES, HAS_BASE, HAS_LONG_NOTES, HAS_BLOCKS = 1, 2, 4, 8
+HAS_COPIES, HAS_BASE, HAS_LONG_NOTES, HAS_BLOCKS, HAS_LENDERS = 1, 2, 4, 8, 16
 MAX_PIECE = 2 << 20  # bytes of the original in one record
 RUN = 256 << 10  # bytes; shorter records are coded together, up to this much
 MAX_NOTE = 0xFFFF
@@ -35,6 +35,7 @@ class Kind(enum.IntEnum):
     COPY = 2
     INDEX = 3
     BLOCKS = 4
+    REPEAT = 5
 
 
 def _sealed(layout: struct.Struct, *fields: object) -> bytes:
@@ -59,8 +60,16 @@ def is_container(source: Source) -> bool:
 
 
 def is_delta(source: Source) -> bool:
+    return _has_flag(source, HAS_BASE)
+
+
+def is_borrower(source: Source) -> bool:
+    return _has_flag(source, HAS_LENDERS)
+
+
+def _has_flag(source: Source, flag: int) -> bool:
     start = source.read(0, PREAMBLE.size)
-    return len(start) == PREAMBLE.size and start == preamble(start[5], start[4]) and bool(start[5] & HAS_BASE)
+    return len(start) == PREAMBLE.size and start == preamble(start[5], start[4]) and bool(start[5] & flag)
 
 
 def unknown(name: str, what: str) -> UnsupportedFormatError:
@@ -77,8 +86,10 @@ def read_flags(source: Source) -> int:
         raise CorruptDataError(f"{source.name} is truncated, or its first bytes are damaged")
     if start[4] != VERSION:
         raise unknown(source.name, f"format version {start[4]}")
-    if start[5] & ~(HAS_COPIES | HAS_BASE | HAS_LONG_NOTES | HAS_BLOCKS):
+    if start[5] & ~(HAS_COPIES | HAS_BASE | HAS_LONG_NOTES | HAS_BLOCKS | HAS_LENDERS):
         raise unknown(source.name, f"unknown flags {start[5]:#04x}")
+    if start[5] & HAS_BASE and start[5] & HAS_LENDERS:
+        raise unknown(source.name, "both a base and lenders")
     return start[5]
 
 

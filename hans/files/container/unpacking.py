@@ -12,11 +12,11 @@ from hans.core.pool import run_tasks
 from hans.core.view import view_of
 from hans.files.container import records
 from hans.files.container._runs import Record, decode_frames, read_records
-from hans.files.container.base import Base
 from hans.files.container.base_hint import missing_base, wrong_base
 from hans.files.container.batches import MAX_BATCH_RECORDS, Batches, Options
-from hans.files.container.in_place import Records, read_base, restore_blocks
-from hans.files.container.index import Index, find_hint, read_index
+from hans.files.container.in_place import Records, read_base, reader_for, restore_blocks, restore_repeat
+from hans.files.container.index import Index, find_hint, find_lenders, read_index
+from hans.files.container.loans import BaseReader
 from hans.files.container.records import Kind
 from hans.files.io.outputs import Write
 from hans.files.io.sources import FileSource, PipeSource, Source, new_buffer
@@ -33,7 +33,7 @@ class _Job(NamedTuple):
 def unpack(
     source: Source,
     write: Write,
-    base: Base | None,
+    base: BaseReader | None,
     options: Options,
     *,
     written: Source | None = None,
@@ -46,6 +46,7 @@ def unpack(
     flags = records.read_flags(source)
     if flags & records.HAS_BASE and base is None:
         raise missing_base(source.name, find_hint(source, max_output_size))
+    base = reader_for(source, flags, base, find_lenders(source, flags, max_output_size))
     source.expect([(0, source.size or 0)])
     if isinstance(source, PipeSource):
         source.stop_remembering()
@@ -69,6 +70,8 @@ def unpack(
             try:
                 run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
             except MismatchError as error:
+                if flags & records.HAS_LENDERS and source.path:
+                    raise CorruptDataError(f"{error}; another file may have taken a lender's name") from None
                 raise wrong_base(error, find_hint(source, max_output_size)) from None
             batches.send([batches.output[: sum(len(job.data) for job in jobs)]])
             if isinstance(following, CorruptDataError):
@@ -80,7 +83,7 @@ def unpack(
                 for entry in entries:
                     passed.add(*entry)
             options.progress(record.payload_start - start)
-        index = read_index(source, record, max_output_size)
+        index = read_index(source, record, flags, max_output_size)
         if list(zip(index.sizes, index.lengths, index.checks, strict=True)) != seen:
             raise CorruptDataError(f"{source.name} has an index that does not match its records")
     return index
@@ -129,7 +132,7 @@ def _next_batch(
             following = error
             break
         is_full = max(record.start - position, record.offset - offset) >= batches.limit
-        if is_full or record.kind not in (Kind.FRAME, Kind.BLOCKS):
+        if is_full or record.kind in (Kind.COPY, Kind.INDEX):
             break
     jobs = [
         _Job(
@@ -143,7 +146,7 @@ def _next_batch(
 
 
 def _decode(
-    source: Source, jobs: list[_Job], base: Base | None, written: Source | None, task: int, _worker: int
+    source: Source, jobs: list[_Job], base: BaseReader | None, written: Source | None, task: int, _worker: int
 ) -> None:
     job, first = jobs[task], jobs[task].run[0]
     if first.kind == Kind.COPY:
@@ -154,6 +157,9 @@ def _decode(
         return
     if source.size is not None:
         source.fill(first.payload_start, job.stored)
+    if first.kind == Kind.REPEAT:
+        restore_repeat(source.name, first, job.stored, partial(read_base, base, source.name), 0, job.data)
+        return
     if first.kind == Kind.BLOCKS:
         restore_blocks(first, job.stored, partial(read_base, base, source.name), job.data)
         return

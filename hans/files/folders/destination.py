@@ -161,7 +161,7 @@ def _is_unedited(path: Path, manifest: Manifest, name: str) -> bool:
     if holder.kind is Kind.FOLDER or not path.is_file():
         return False
     try:
-        return fingerprint(path, holder.kind) == (holder.size, holder.check)
+        return holder.is_matched_by(fingerprint(path, holder.kind))
     except HansError:  # a damaged container
         return True
 

@@ -42,6 +42,13 @@ class Member:
     size: int = 0  # as stored
     check: int = 0
     target: str = ""  # the member that a link stands for
+    successor: tuple[int, int] | None = None  # the size and check of a container that is taking its place
+
+    def is_matched_by(self, mark: tuple[int, int]) -> bool:
+        return mark in ((self.size, self.check), self.successor)
+
+    def as_json(self) -> str:
+        return json.dumps(self.fields() | ({"_or": self.successor} if self.successor else {}))
 
     def fields(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in _MEMBER_KEYS[self.kind]} | {"kind": self.kind.value}
@@ -68,7 +75,7 @@ class Manifest:
 
     def as_bytes(self) -> bytes:
         start = json.dumps({"format": FORMAT, "version": VERSION, "check": self.check()}).removesuffix("}")
-        lines = ",\n".join(f"  {json.dumps(member.fields())}" for member in self.members.values())
+        lines = ",\n".join(f"  {member.as_json()}" for member in self.members.values())
         text = f'{start}, "members": [\n{lines}\n]}}\n'.encode()
         if len(text) > MAX_MANIFEST:
             raise ParameterError(f"the folder has too many files: their list takes over {MAX_MANIFEST} bytes")
@@ -133,7 +140,11 @@ def _parse_member(fields: Any, name: str) -> Member:
     except ValueError:
         raise _newer(name, f"a member of the unknown kind {fields['kind']!r:.80}") from None
     _check_keys(fields, _MEMBER_KEYS[kind], name)
-    return Member(kind, **{key: fields[key] for key in _MEMBER_KEYS[kind] if key != "kind"})
+    other = fields.get("_or")
+    successor = (other[0], other[1]) if type(other) is list and len(other) == 2 else None
+    return Member(
+        kind, **{key: fields[key] for key in _MEMBER_KEYS[kind] if key != "kind"}, successor=successor
+    )
 
 
 def _check_tree(members: list[Member], manifest: Manifest) -> None:

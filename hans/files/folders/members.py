@@ -100,7 +100,7 @@ def check_members(folder: Path, names: Iterable[str]) -> None:
     root, manifest, prefix = next(_manifests(folder), (folder, None, ""))
     for name in names:
         file = find_entry(folder, name) or folder / name
-        member = manifest and _listed_as(manifest, os.path.normpath(prefix + name))
+        member = manifest and listed_as(manifest, os.path.normpath(prefix + name))
         if not file.is_file():
             raise missing_member(file) if member else CorruptDataError(f"{file} is missing")
         if manifest and member:
@@ -110,7 +110,7 @@ def check_members(folder: Path, names: Iterable[str]) -> None:
 
 
 def _check(file: Path, member: Member) -> None:
-    if member.kind is Kind.FOLDER or fingerprint(file, member.kind) != (member.size, member.check):
+    if member.kind is Kind.FOLDER or not member.is_matched_by(fingerprint(file, member.kind)):
         if member.kind is not Kind.COPY:
             raise foreign_member(file)
         warnings.warn(f"{file} was changed after its folder was compressed", stacklevel=3)
@@ -128,7 +128,7 @@ def _manifests(folder: Path) -> Iterator[tuple[Path, Manifest, str]]:
                 yield root, manifest, f"{way}/"
 
 
-def _listed_as(manifest: Manifest, stored: str) -> Member | None:
+def listed_as(manifest: Manifest, stored: str) -> Member | None:
     for name in filter(None, (restored_name(stored), stored)):
         member = _lookup(manifest, name)
         if member and (manifest.holder(member).kind is Kind.CONTAINER) == (name != stored):

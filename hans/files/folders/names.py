@@ -1,14 +1,15 @@
 """What a name in a folder means, however the folder was copied."""
 
 import os
-import unicodedata
 from pathlib import Path
 
 from hans.files.container.records import SUFFIX, is_container
 from hans.files.io.sources import open_source
+from hans.files.io.spelling import find_entry as find_entry
+from hans.files.io.spelling import folded as folded
+from hans.files.io.suffixes import MANIFEST as MANIFEST
 from hans.files.io.suffixes import WEIGHT_SUFFIXES as WEIGHT_SUFFIXES
 
-MANIFEST = "hans-manifest.json"
 UNFINISHED = "hans-unfinished.txt"
 
 _APPLE_DOUBLE_MAGIC = b"\0\x05\x16\x07"
@@ -21,23 +22,6 @@ def restored_name(name: str) -> str | None:
 
 def has_weight_suffix(name: str) -> bool:
     return name.lower().endswith(WEIGHT_SUFFIXES)
-
-
-def folded(name: str) -> str:
-    """The same for all spellings of a name: some file systems change its case, or decompose its accents."""
-    return unicodedata.normalize("NFD", name).casefold()
-
-
-def find_entry(folder: Path, name: str) -> Path | None:
-    """The entry at the relative path `name`, in that spelling or else in another."""
-    for part in Path(name).parts:
-        if not os.path.lexists(folder / part):
-            try:
-                part = min(entry for entry in os.listdir(folder) if folded(entry) == folded(part))
-            except (ValueError, FileNotFoundError, NotADirectoryError, PermissionError):
-                return None
-        folder /= part
-    return folder
 
 
 def has_litter_name(name: str) -> bool:

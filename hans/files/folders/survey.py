@@ -102,7 +102,7 @@ class Survey:
             if not (path := find_entry(root, stored)) or not path.is_file():
                 self.missing.append(root / stored)
                 self.plan.faults.append(missing_member(root / stored))
-            elif _mark(path, holder.kind) in (None, (holder.size, holder.check)):
+            elif not (mark := _mark(path, holder.kind)) or holder.is_matched_by(mark):
                 continue
             elif holder.kind is Kind.CONTAINER:
                 self.plan.faults.append(foreign_member(path))
@@ -156,7 +156,7 @@ class Survey:
                 self.plan.faults.append(missing_member(stored))
 
     def _take_file(self, member: Member, path: Path, mark: tuple[int, int] | None) -> None:
-        if mark and mark != (member.size, member.check):
+        if mark and not member.is_matched_by(mark):
             if member.kind is Kind.CONTAINER:
                 self.plan.faults.append(foreign_member(path))
                 self.spares.append(path)

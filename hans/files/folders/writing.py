@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -23,12 +23,18 @@ from hans.files.folders.names import MANIFEST, find_entry, is_litter
 from hans.files.folders.plan import Plan, plan_compression
 from hans.files.folders.replacing import discard_leftovers, replacement
 from hans.files.folders.survey import Survey
+from hans.files.io.suffixes import SUFFIX
 from hans.files.transfer import Action, Settings
 
 
 @contextmanager
-def written_folder(action: Action, source: Path, target: Path, settings: Settings) -> Iterator[Plan]:
-    """Writes the folder, and keeps other writers from it until the block ends."""
+def written_folder(
+    action: Action, source: Path, target: Path, settings: Settings, check_going: Callable[[list[Path]], None]
+) -> Iterator[Plan]:
+    """Writes the folder, and keeps other writers from it until the block ends.
+
+    `check_going` may refuse the files that would be replaced.
+    """
     plan = plan_compression(source) if action is Action.COMPRESS else plan_restoring(source, settings)
     check_plan(plan, target, settings)
     if os.path.lexists(target) and not target.is_dir():
@@ -40,6 +46,7 @@ def written_folder(action: Action, source: Path, target: Path, settings: Setting
         _remove_abandoned(plan, root)
         if settings.overwrite and found.going:
             check_expendable(plan, found, root, settings)
+            check_going([root / name for name in found.going if name.lower().endswith(SUFFIX)])
             _check_whole(plan, f"{target} was left as it was; a new folder would get what is still there")
             with replacement(plan, found, root, cleanup) as staged:
                 fill(plan, staged, set(), settings)

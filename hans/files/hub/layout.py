@@ -15,6 +15,7 @@ from hans.core.errors import ParameterError
 from hans.files.io.suffixes import SUFFIX
 
 _PREFIX = "models--"
+LENDERS = "hans-lenders"  # in a model's folder: hard links to the containers that its blobs borrow from
 
 
 def hub_library(needed_for: str) -> Any:

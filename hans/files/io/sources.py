@@ -6,6 +6,7 @@ import stat
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 from hans.core.errors import CorruptDataError, ParameterError
@@ -32,6 +33,8 @@ class Source(ABC):
     size: int | None  # None for a pipe
     position = 0  # how much of a pipe has been read
     is_remote = False
+    path: Path | None = None  # by which it was opened; a solid archive's other files are found from there
+    _companions: tuple[Callable[[], None], ...] = ()
 
     @abstractmethod
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -64,10 +67,16 @@ class Source(ABC):
     def close(self) -> None:  # noqa: B027
         """Release what this source opened."""
 
+    def also_close(self, close: Callable[[], None]) -> None:
+        """At the end of the `with` block."""
+        self._companions += (close,)
+
     def __enter__(self) -> "Source":
         return self
 
     def __exit__(self, *_: object) -> None:
+        for close in self._companions:
+            close()
         self.close()
 
 
@@ -209,9 +218,9 @@ def open_source(source: Any, storage_options: StorageOptions = None) -> Source:
         status = os.fstat(file.fileno())
         if open_remote := STAND_INS.get((status.st_dev, status.st_ino)):
             file.close()
-            return open_remote()
+            return _found_at(source, open_remote())
         if stat.S_ISREG(status.st_mode):
-            return FileSource(file, name_of(source))
+            return _found_at(source, FileSource(file, name_of(source)))
         return PipeSource(file, name_of(source), owned=True)
     if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
         raise ParameterError(f"expected a path or a binary file object, not {type(source).__name__}")
@@ -219,9 +228,15 @@ def open_source(source: Any, storage_options: StorageOptions = None) -> Source:
     if hasattr(inner, "seekable") and inner.seekable():
         if is_plain_file(inner):
             source.flush()
-            return DescriptorSource(source, name_of(source), source.tell())
+            opened = DescriptorSource(source, name_of(source), source.tell())
+            return _found_at(name, opened) if is_path(name := getattr(source, "name", None)) else opened
         return SeekingSource(source, name_of(source))
     return PipeSource(source, name_of(source), owned=False)
+
+
+def _found_at(path: Any, source: Source) -> Source:
+    source.path = Path(path).absolute()
+    return source
 
 
 def _read_fully(file: IO[bytes], buffer: memoryview) -> int:

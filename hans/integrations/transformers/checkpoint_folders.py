@@ -3,15 +3,23 @@
 import os
 import re
 import shutil
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
-from hans.core.errors import CorruptDataError, ParameterError
+from hans.core.errors import CorruptDataError, HansError, ParameterError
 from hans.core.pending_file import PARTIAL_SUFFIX, sync_folder
+from hans.files.container.batches import Options
 from hans.files.container.records import SUFFIX
 from hans.files.converting import convert
 from hans.files.folders.claiming import discard, is_marked, locked
 from hans.files.folders.manifest import Kind, Manifest, read_manifest
 from hans.files.folders.names import MANIFEST
+from hans.files.io.roots import is_marked_solid
+from hans.files.solid.debts import Debts, containers_under, real
+from hans.files.solid.recoding import release
+from hans.files.solid.removal import remove_members
+from hans.files.solid.series import open_series
 from hans.files.transfer import Action, Settings, Transfer
 
 _NAME = re.compile(r"checkpoint-([0-9]+)")
@@ -52,17 +60,22 @@ def check_base(base: Path, run: Path) -> None:
             )
 
 
-def compress(folder: Path, settings: Settings) -> None:
+def compress(folder: Path, settings: Settings, solid: bool = False) -> None:
     """The plain files go once their containers have been read back. The name never holds a part of each."""
     staged = folder.with_name(f".{folder.name}{_STAGED}")
     with locked(folder.parent, folder):
         twins = [file for file in containers(folder) if file.with_suffix("").is_file()]
         if (manifest := read_manifest(folder)) and not twins:
             return  # another node has done it
+        run = real(folder.parent)
+        if is_marked_solid(run) and (going := set(containers_under(real(folder)))):
+            release(Debts(containers_under(run)), going, settings.options, _lends(run))
         _drop_earlier_save(folder, manifest, twins)
         discard(staged)
         try:
-            convert(Action.COMPRESS, folder, staged, settings, remove_source=True)
+            others = [other for other in _oldest_first(run) if other.name != folder.name]
+            series = solid and open_series(run, others, _has_weights)
+            convert(Action.COMPRESS, folder, staged, settings, remove_source=True, solid=series)
         finally:
             _settle(staged)
 
@@ -75,19 +88,49 @@ def recover(run: Path) -> None:
         for staged in list(run.glob(f".checkpoint-*{_STAGED}")):
             _settle(staged)
         for leftover in list(run.glob(f".*checkpoint-*{PARTIAL_SUFFIX}")):
-            if _NAME.fullmatch(name := leftover.name.lstrip(".").partition(".")[0]) and (run / name).is_dir():
+            if _NAME.fullmatch(name := leftover.name.lstrip(".").partition(".")[0]) and (
+                (run / name).is_dir() or is_marked_solid(run)
+            ):
                 discard(leftover)
 
 
-def rotate(run: Path, limit: int | None, keep: list[Path]) -> None:
+def rotate(run: Path, limit: int | None, keep: list[Path], threads: int | None = None) -> None:
     """The oldest go first, as in the Trainer, but only those that are named exactly as it names them."""
     if not limit or limit < 0:
         return
-    folders = sorted(_numbered(run).items(), key=lambda entry: (entry[1].stat().st_mtime_ns, entry[0]))
-    kept = {folder.resolve() for folder in keep}
-    others = [folder for _, folder in folders if folder.resolve() not in kept]
-    for folder in others[: max(len(folders) - limit, 0)]:
-        shutil.rmtree(folder, ignore_errors=True)
+    folders, kept = _oldest_first(run), {folder.resolve() for folder in keep}
+    going = [folder for folder in folders if folder.resolve() not in kept][: max(len(folders) - limit, 0)]
+    if not is_marked_solid(run):
+        for folder in going:
+            shutil.rmtree(folder, ignore_errors=True)
+    elif going:
+        try:
+            remove_members(run, [folder.name for folder in going], Options(threads), _lends(real(run)))
+        except (HansError, OSError) as error:  # the next save tries again
+            warnings.warn(f"{going[0]} could not be removed, and is kept: {error}", stacklevel=2)
+
+
+def _oldest_first(run: Path) -> list[Path]:
+    """In a solid run, a folder's own time is that of its last recoding."""
+
+    def saved_at(entry: tuple[int, Path]) -> tuple[int, int]:
+        state = entry[1] / "trainer_state.json"
+        return (state if is_marked_solid(run) and state.is_file() else entry[1]).stat().st_mtime_ns, entry[0]
+
+    return [folder for _, folder in sorted(_numbered(run).items(), key=saved_at)]
+
+
+def _has_weights(name: str) -> bool:
+    """An optimizer's moments gain next to nothing from a base, and generators' states nothing at all."""
+    return not re.search("optim|rng_state|scheduler|scaler|training_args", name)
+
+
+def _lends(run: Path) -> Callable[[Path], bool]:
+    def lends(path: Path) -> bool:
+        folder, _, name = path.relative_to(run).as_posix().partition("/")
+        return bool(_NAME.fullmatch(folder)) and _has_weights(name)
+
+    return lends
 
 
 def _numbered(run: Path, suffix: str = "") -> dict[int, Path]:

@@ -28,6 +28,8 @@ class CompressCheckpoints(TrainerCallback):
 
     `base` is a model that stays, such as the one being tuned. To be read, a checkpoint is restored in memory,
     or under `dir`, once for each node.
+
+    With `solid`, the checkpoints' weights are stored against each other, and `hans remove` deletes one.
     """
 
     def __init__(
@@ -38,11 +40,15 @@ class CompressCheckpoints(TrainerCallback):
         base: PathChain | None = None,
         dir: PathLike | None = None,
         threads: int | None = None,
+        solid: bool = False,
     ) -> None:
         if not hasattr(trainer, "callback_handler"):
             raise ParameterError(f"expected a Trainer of transformers, not {type(trainer).__name__}")
         if isinstance(getattr(trainer.train, "__self__", None), CompressCheckpoints):
             raise ParameterError("this Trainer already has a CompressCheckpoints")
+        if solid and base is not None:
+            raise ParameterError("solid checkpoints choose their own bases, and take none from outside")
+        self._solid = bool(solid)
         self._trainer, self._level, self._dir, self._threads = trainer, check_level(level), dir, threads
         self._base = absolute_paths(base)
         self._run = Path(trainer.args.output_dir)
@@ -75,7 +81,7 @@ class CompressCheckpoints(TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         args.save_total_limit = self._limit
         if args.should_save and self._limit == 1 and state.best_model_checkpoint:
-            folders.rotate(self._run, 1, [Path(state.best_model_checkpoint)])
+            folders.rotate(self._run, 1, [Path(state.best_model_checkpoint)], self._threads)
 
     def _train(self, resume_from_checkpoint: Any = None, *others: Any, **options: Any) -> Any:
         args, checkpoint = self._trainer.args, resume_from_checkpoint
@@ -108,10 +114,10 @@ class CompressCheckpoints(TrainerCallback):
             args.save_total_limit = self._limit
             torch.save(args, file)
             args.save_total_limit = None
-        folders.rotate(self._run, self._limit, [folder, *([Path(best)] if best else [])])
+        folders.rotate(self._run, self._limit, [folder, *([Path(best)] if best else [])], self._threads)
         try:
             with self._settings() as settings:
-                folders.compress(folder, settings)
+                folders.compress(folder, settings, self._solid)
         except (HansError, OSError) as error:  # a full disk, say, which is no reason to end the run
             warnings.warn(f"{folder} could not be compressed, and is kept as it is: {error}", stacklevel=2)
 

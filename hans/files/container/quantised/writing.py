@@ -7,8 +7,8 @@ from typing import NamedTuple
 from hans.core.view import view_of
 from hans.files.container import records
 from hans.files.container._runs import record_header
-from hans.files.container.base import Base
 from hans.files.container.coding import cost_of, write_frame
+from hans.files.container.loans import BaseReader
 from hans.files.container.pieces import Piece
 from hans.files.container.quantised._fields import repeats_in, split
 from hans.files.container.quantised.planning import Blocks, size_of
@@ -36,7 +36,7 @@ def write_blocks(
     data: memoryview,
     room: memoryview,
     level: str,
-    base: Base | None,
+    base: BaseReader | None,
     write_plain: Callable[[], list[Entry]],
 ) -> list[Entry]:
     """`write_plain` fills `room` with the piece's frame, against earlier blocks if there are any."""
@@ -65,7 +65,7 @@ def predicted_share(blocks: Blocks, data: memoryview, weights_label: str, weight
 
 
 def _write_records(
-    piece: Piece, blocks: Blocks, data: memoryview, level: str, base: Base | None
+    piece: Piece, blocks: Blocks, data: memoryview, level: str, base: BaseReader | None
 ) -> tuple[list[Entry], list[memoryview | bytes]]:
     has_rows = len(data) % (blocks.row * blocks.size) == 0 and blocks.row * blocks.size <= MAX_RECORD // 2
     row = blocks.row if has_rows else 1
@@ -84,7 +84,7 @@ def _write_records(
 
 
 def _best_payload(
-    blocks: Blocks, offset: int, data: memoryview, row: int, level: str, base: Base | None
+    blocks: Blocks, offset: int, data: memoryview, row: int, level: str, base: BaseReader | None
 ) -> _Payload:
     """Weights that are not the original's may predict worse than none."""
     attempt, weights = partial(_split, blocks, data, row, level), blocks.weights
