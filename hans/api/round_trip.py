@@ -10,7 +10,7 @@ from hans.core.dtypes import UINT8, DType, from_label
 from hans.core.errors import MismatchError, ParameterError
 from hans.core.pool import thread_count
 from hans.core.results import check_disjoint, check_framework, check_output_size, empty, note_write
-from hans.core.view import TensorView, view_of, writable_view_of
+from hans.core.view import TensorView, any_view_of, view_of, writable_view_of
 
 
 def compress(
@@ -25,19 +25,19 @@ def compress(
 
     A tensor on a GPU gives the same bytes. At level "fastest", floats are coded there.
     """
-    device = device_of(x) if base is None else common_device({"x": x, "base": base})
-    if device != "cpu":
-        return _compress_on_gpu(x, device, level, dtype, base, threads)
-    view, base_view = view_of(x, "x"), None if base is None else view_of(base, "base")
+    view, base_view = any_view_of(x, "x", None), None if base is None else any_view_of(base, "base", None)
+    if view.location != "cpu" or (base_view is not None and base_view.location != "cpu"):
+        return _compress_on_gpu(x, level, dtype, base, threads)
     return encode_frame(view, *_how_to_code(view, dtype, base_view), level, base_view, threads)
 
 
-def _compress_on_gpu(x: Any, device: str, level: str, dtype: Any, base: Any, threads: int | None) -> bytes:
+def _compress_on_gpu(x: Any, level: str, dtype: Any, base: Any, threads: int | None) -> bytes:
     from hans.cuda.frame_encoding import encode_from  # on demand, as raw bytes need no NumPy otherwise
     from hans.cuda.opening import open_gpu
 
     check_level(level)
     thread_count(threads, 1)
+    device = common_device({"x": x, "base": base})
     framework = framework_of(base if device_of(x) == "cpu" else x)
     if is_rocm(framework):
         host = HostCopies(device, {"x": x, "base": base}, {})

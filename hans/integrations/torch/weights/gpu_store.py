@@ -108,7 +108,7 @@ class GpuStore(Store):
                 storage = self._memory[:]  # another storage over the same memory, whose end can be seen
                 self._lent, self._snapshot, self.packed = weakref.ref(storage), lambda: None, None
                 weakref.finalize(storage, _end_loan, weakref.ref(self)).atexit = False
-            return storage  # type: ignore[return-value]
+            return storage
 
     def take_back(self, moved: torch.UntypedStorage | None = None) -> None:
         with _loans:
