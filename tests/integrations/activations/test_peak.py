@@ -93,8 +93,17 @@ def test_the_heap_is_given_back_only_when_it_holds_more_than_gradients_will_take
     assert process.step(free=0, tensors=3) == []
     assert process.step(free=0)
     assert process.step(free=190) == []
-    assert process.step(free=300) == [200]
+    assert process.step(free=300) == [180]
     assert process.step(free=600) == [0]
+
+
+def test_a_backward_pass_is_trimmed_for_its_waste_but_not_again_for_its_need(monkeypatch):
+    process = Process(monkeypatch, gradients=100)
+    process.step(free=0)
+    for live, free, trims in [(1160, 80, []), (1160, 200, [60]), (1400, 60, [60]), (1400, 80, [])]:
+        process.live, process.free, process.trims = live, free, []
+        process.trimmer.note_unpacked(heap.CHECK_EVERY)
+        assert process.trims == trims
 
 
 def test_what_a_process_needs_is_learnt_again(monkeypatch):

@@ -90,5 +90,5 @@ class _Packed:
         self._heap.note_packed(self._nbytes, self.resident_bytes)
 
     def unpack(self) -> torch.UntypedStorage:
-        self._heap.note_coded(self._nbytes)
+        self._heap.note_unpacked(self._nbytes)
         return self._decode()
