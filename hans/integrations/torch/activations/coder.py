@@ -55,7 +55,7 @@ class Coder:
         be faulted in anew in each step, and the heap too, once it had been given back to make room.
         """
         frames, size = FrameSet(), 0
-        for part in flat.split(MAX_FRAME // flat.itemsize) if flat.nbytes > MAX_FRAME else [flat]:
+        for part in torch.split(flat, MAX_FRAME // flat.itemsize) if flat.nbytes > MAX_FRAME else [flat]:
             size += _add_scattered(frames, self.encode_frame(part)["frame"])
         return frames, size
 
