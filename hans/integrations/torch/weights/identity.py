@@ -22,7 +22,7 @@ def become(tensor: torch.Tensor, other: torch.Tensor) -> None:
         tensor._backward_hooks = hooks
     if later_hooks is not None:
         tensor._post_accumulate_grad_hooks = later_hooks
-    if other.requires_grad and not other.is_inference():  # type: ignore[no-untyped-call]
+    if other.requires_grad and not other.is_inference():
         other.register_hook(_refuse_gradient)  # type: ignore[no-untyped-call]
 
 

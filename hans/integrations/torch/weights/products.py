@@ -69,15 +69,15 @@ def _decoding(
     x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None
 ) -> torch.Tensor:
     if kernel_for(x.dtype) is Kernel.NATIVE:
-        return _by_tiles(x, matrix, weight, bias, tiling.bounds(*weight.shape, 8 * _TILE_ELEMENTS))
-    cuts = tiling.bounds(*weight.shape, _TILE_ELEMENTS)
+        return _by_tiles(x, matrix, weight, bias, tiling.bounds(weight.shape, 8 * _TILE_ELEMENTS))
+    cuts = tiling.bounds(weight.shape, _TILE_ELEMENTS)
     return _by_tiles(x.float(), matrix, weight, None if bias is None else bias.float(), cuts)
 
 
 def _exact_tiles(x: torch.Tensor, count: int, weight: View, bias: torch.Tensor | None) -> tuple[int, ...]:
     if kernel_for(x.dtype) is Kernel.DOTS:
-        return tiling.bounds(*weight.shape, _TILE_ELEMENTS)
-    cuts = tiling.bounds(*weight.shape, 2 * _TILE_ELEMENTS)  # each call of a matrix kernel is slow to start
+        return tiling.bounds(weight.shape, _TILE_ELEMENTS)
+    cuts = tiling.bounds(weight.shape, 2 * _TILE_ELEMENTS)  # each call of a matrix kernel is slow to start
     if len(cuts) > 2 and count <= _MAX_TRIED_ROWS and tiling.keeps_bits(x, bias, cuts, weight.skew):
         return cuts
     return 0, weight.shape[0]

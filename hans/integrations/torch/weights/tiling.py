@@ -15,8 +15,9 @@ from hans.integrations.torch.weights.memory import ALIGNMENT, plain_tensor
 _DISTINCT_ROWS = 31  # a prime, so that each comes to every place in a kernel's blocks
 
 
-def bounds(outputs: int, length: int, elements: int) -> tuple[int, ...]:
-    """Where tiles of about so many elements start, and then the end."""
+def bounds(shape: tuple[int, ...], elements: int) -> tuple[int, ...]:
+    """The rows where tiles of about so many elements start, and then the end."""
+    outputs, length = shape
     tiles = max(1, min(-(-outputs * length // elements), outputs // 64))
     return *(outputs * tile // tiles // 64 * 64 for tile in range(tiles)), outputs
 
