@@ -27,7 +27,7 @@ LINK_COPIES = "Memcpy HtoD", "Memcpy DtoH"
 class Case:
     name: str
     call: Callable[[], Any]
-    is_right: Callable[[Any], bool]  # of the call's result
+    is_right: Callable[[], bool]  # makes the call, and compares with the CPU's result
     coded_bytes: int
 
     def finish(self) -> None:
@@ -42,7 +42,8 @@ def same_bytes(tensor: torch.Tensor, expected: np.ndarray) -> bool:
 def cases(weights: np.ndarray) -> Iterator[Case]:
     """The CPU makes what is decoded and what is expected, so one faulty kernel spoils only its own rows."""
     on_host = torch.from_numpy(weights.view(np.int16)).view(torch.bfloat16)
-    x = on_host.cuda()
+    zeros = torch.zeros_like(on_host)
+    x, out = on_host.cuda(), zeros.cuda()
     frames = {level: hans.compress(weights, level=level) for level in ("fastest", "fast", "small")}
     expected = hans.encode(weights)
     pdf, mantissa, fixed, var = (buffer.cuda() for buffer in hans.encode(on_host))
@@ -53,17 +54,18 @@ def cases(weights: np.ndarray) -> Iterator[Case]:
     pinned.copy_(mantissa)
 
     def restoring(name: str, call: Callable[..., Any], size: int) -> Case:
-        out = torch.zeros_like(on_host).cuda()
-        return Case(name, partial(call, out=out), lambda result: same_bytes(result, weights), size)
+        return Case(
+            name, partial(call, out=out), lambda: same_bytes(call(out=out.copy_(zeros)), weights), size
+        )
 
     def encoding(name: str, **options: Any) -> Case:
         call = partial(hans.encode, x, **options)
-        return Case(name, call, lambda result: all(map(same_bytes, result, expected)), coded)
+        return Case(name, call, lambda: all(map(same_bytes, call(), expected)), coded)
 
     yield restoring("device-to-device copy", lambda out: out.copy_(x), x.nbytes)
     yield restoring("copy from the host", lambda out: out.copy_(on_host), x.nbytes)
-    compress = partial(hans.compress, x, level="fastest")
-    yield Case("compress to the host, fastest", compress, frames["fastest"].__eq__, len(frames["fastest"]))
+    compress, fastest = partial(hans.compress, x, level="fastest"), frames["fastest"]
+    yield Case("compress to the host, fastest", compress, lambda: compress() == fastest, len(fastest))
     for level, frame in frames.items():
         yield restoring(f"decompress from the host, {level}", partial(hans.decompress, frame), len(frame))
     yield encoding("encode")
@@ -83,7 +85,7 @@ def kernel_microseconds(events: Iterable[Any]) -> Counter[str]:
 
 
 def time_calls(case: Case, nbytes: int, seconds: float) -> list[str]:
-    if not case.is_right(case.call()):
+    if not case.is_right():
         raise AssertionError("the result differs from the CPU's")
     best = best_seconds(case.finish, seconds)
     return [f"{100 * case.coded_bytes / nbytes:.2f}%", f"{nbytes / best / 1e9:.1f}", f"{best * 1e6:.0f}"]
