@@ -25,45 +25,50 @@ MANIFEST = "packed.json"
 TEST_PACKAGES = ["pytest>=8", "hypothesis>=6.100", "google-crc32c>=1.5"]
 
 SECONDS = 480
-# The second by which each step must end, so that one that hangs leaves time for the others.
-DEADLINES = {
-    "install": 60,
-    "self-test": 130,
-    "benchmark": 210,
-    "threads": 260,
-    "tests": 380,
-    "sanitizer": 400,
-    "memcheck": 430,
-    "racecheck": 450,
-    "synccheck": 470,
+# Of the time that is left, so that a step that hangs leaves some for the others.
+SHARES = {
+    "install": 0.25,
+    "self-test": 0.7,
+    "benchmark": 0.5,
+    "threads": 0.3,
+    "tests": 0.65,
+    "sanitizer": 0.3,
+    "memcheck": 0.5,
+    "racecheck": 0.6,
+    "synccheck": 1,
 }
+CLOSING_SECONDS = 10  # to stop the last step, and to clear up
 GRACE_SECONDS = 4  # for pytest to report, once it is interrupted
 PASSED, SKIPPED, FAILED, UNFINISHED = "passed", "skipped", "FAILED", "OUT OF TIME"
 
 ON_GPU = [sys.executable, "-m", "tests.platforms.gpu_step"]
 PYTEST = [*ON_GPU, "pytest", "-v", "--tb=short", "-rfE"]
-SANITIZED_TESTS = "(same_bytes and torch) or any_pdf or ragged or every_dtype or damage"
+SANITIZED_TESTS = "(same_bytes and torch) or any_pdf or ragged or every_dtype"
 FIRST_ALLOCATION = "import torch; torch.empty(1, device='cuda'); torch.cuda.synchronize()"
 
 
 class Steps:
-    """Runs commands in `tree`, each until its deadline, and keeps their output in `results`."""
+    """Runs commands in `tree`, each for its share of the time, and keeps their output in `results`."""
 
     def __init__(self, tree: Path, results: Path, seconds: float) -> None:
         self.tree, self.results, self.environment = tree, results, dict(os.environ, PYTHONUNBUFFERED="1")
         self.outcomes: dict[str, str] = {}
-        self._start, self._scale = time.monotonic(), seconds / SECONDS
+        self._start = time.monotonic()
+        self._end = self._start + seconds - CLOSING_SECONDS
         results.mkdir(parents=True, exist_ok=True)
-        for name in (*DEADLINES, "summary"):  # an earlier run's must not pass for this one's
+        for name in (*SHARES, "summary"):  # an earlier run's must not pass for this one's
             (results / f"{name}.txt").unlink(missing_ok=True)
 
     def run(self, name: str, command: Sequence[object], *, log: str = "", is_long: bool = False) -> str:
         """Shows the output as it comes, or only the end of a long one."""
-        deadline = self._start + DEADLINES[name] * self._scale
-        if time.monotonic() >= deadline:
+        now = time.monotonic()
+        if now >= self._end:
             return UNFINISHED
+        deadline = now + SHARES[name] * (self._end - now)
         path = self.results / f"{log or name}.txt"
         with path.open("ab") as output, path.open(errors="replace") as written:
+            if log:
+                os.write(output.fileno(), f"\n== {name}\n".encode())
             written.seek(0, os.SEEK_END)
             process = subprocess.Popen(
                 list(map(str, command)),
@@ -89,7 +94,7 @@ class Steps:
         line = f"{time.monotonic() - self._start:4.0f} s  {name}: {outcome}{reason and ', as '}{reason}"
         with (self.results / "summary.txt").open("a") as summary:
             print(line, file=summary)
-        print(f"== {line}\n", flush=True)
+        print(f"\n== {line}\n", flush=True)
         return outcome == PASSED
 
     def check(self, name: str, command: Sequence[object], *, log: str = "", is_long: bool = False) -> bool:
@@ -196,7 +201,8 @@ def sanitize(steps: Steps) -> None:
         steps.record("sanitizer", SKIPPED, "compute-sanitizer refuses this device")
         return
     for tool in ("memcheck", "racecheck", "synccheck"):
-        tests = [*PYTEST, "--exitfirst", "tests/cuda", "-k", SANITIZED_TESTS]
+        chosen = f"{SANITIZED_TESTS} or damage" if tool == "memcheck" else SANITIZED_TESTS
+        tests = [*PYTEST, "--exitfirst", "tests/cuda", "-k", chosen]
         steps.check(tool, [*sanitizer, "--tool", tool, *tests], log="sanitizer", is_long=True)
 
 
@@ -214,16 +220,14 @@ def run_all(steps: Steps, wheel: Path, is_emulated: bool) -> None:
         return
     sizes = ["--mebibytes", "0.25", "1", "--seconds", "0"] if is_emulated else []
 
-    steps.check("self-test", [*ON_GPU, "tests.platforms.gpu_self_test"])
-    # A slow first start is no reason to give up. After a failure, hans refuses the GPU to every caller.
-    is_refused = steps.outcomes["self-test"] == FAILED
+    is_trusted = steps.check("self-test", [*ON_GPU, "tests.platforms.gpu_self_test"])
     for name, command in (
         ("benchmark", [*ON_GPU, "benchmarks.gpu", *sizes]),
         ("threads", [sys.executable, "-m", "benchmarks.threads", *sizes]),
         ("tests", [*PYTEST, "tests/cuda"]),
     ):
-        if is_refused and name != "threads":
-            steps.record(name, SKIPPED, "the self-test failed")
+        if not is_trusted and name != "threads":  # hans would refuse the GPU again
+            steps.record(name, SKIPPED, "the self-test did not pass")
         else:
             steps.check(name, command, is_long=name == "tests")
     sanitize(steps)

@@ -28,7 +28,7 @@ def test_results_are_written_as_they_come(steps, capsys):
 
 def test_a_step_that_hangs_leaves_time_for_the_next(steps, monkeypatch):
     monkeypatch.setattr(gpu_check, "GRACE_SECONDS", 0.1)
-    monkeypatch.setitem(gpu_check.DEADLINES, "benchmark", 0.3)
+    monkeypatch.setitem(gpu_check.SHARES, "benchmark", 0.0005)
     os.mkfifo(steps.tree / "held")
     with open(os.open(steps.tree / "held", os.O_RDONLY | os.O_NONBLOCK)) as held:
         steps.check("benchmark", ["sh", "-c", "trap '' INT; sleep 1000 >held & wait"])
@@ -36,6 +36,11 @@ def test_a_step_that_hangs_leaves_time_for_the_next(steps, monkeypatch):
         assert held.read() == ""  # returns once the step's child has gone too
     steps.check("tests", ["true"])
     assert steps.outcomes == {"benchmark": UNFINISHED, "tests": PASSED}
+
+
+def test_nothing_starts_once_the_time_is_spent(tmp_path):
+    assert Steps(tmp_path, tmp_path, gpu_check.CLOSING_SECONDS).run("tests", ["true"]) == UNFINISHED
+    assert not (tmp_path / "tests.txt").exists()
 
 
 @pytest.mark.parametrize(
