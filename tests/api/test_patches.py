@@ -1,4 +1,5 @@
 import json
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -209,3 +210,18 @@ def test_compressed_weights_follow_a_patch_and_stay_compressed():
     assert torch.equal(worker(x), trained(x))
     assert type(worker.weight) is kind
     assert worker.weight._view.store.packed
+
+
+def test_a_base_that_is_the_tensors_own_memory_is_refused():
+    live = {"a": np.ones(9), "none": np.ones(0)}
+    with pytest.raises(hans.ParameterError, match="copy the base"):
+        hans.make_patch(live, {"a": live["a"][:], "none": np.ones(0)})
+
+
+def test_a_mapping_that_hands_out_copies_is_refused(tmp_path):
+    np.savez(tmp_path / "old.npz", a=np.zeros(9))
+    patch = hans.make_patch({"a": np.ones(9)}, held := {"a": np.zeros(9)})
+    with np.load(tmp_path / "old.npz") as lazy, pytest.raises(hans.ParameterError, match="a new copy"):
+        hans.apply_patch(lazy, patch)
+    hans.apply_patch(MappingProxyType(held), patch)
+    assert held["a"].all()

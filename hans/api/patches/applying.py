@@ -59,10 +59,18 @@ def _targets(tensors: Mapping[str, Any], parts: list[Part]) -> list[_Target]:
         if not (found := [Named(tensors, name, "tensors") for name in part.names if name in tensors]):
             raise MismatchError(f"the patch is for other tensors: none here is named {part.names[0]!r}")
         for named in found:
+            if not isinstance(tensors, dict) and 0 not in named.place.shape:
+                _refuse_copies(tensors, named)
             other, other_part = targets.setdefault(named.place, (named, part))
             if other_part.frame.checksum != part.frame.checksum and part.frame.count:
                 raise MismatchError(f"{other.label} and {named.label} are tied, but differ in the patch")
     return list(targets.values())
+
+
+def _refuse_copies(tensors: Mapping[str, Any], named: Named) -> None:
+    """What numpy.load returns, say, reads a tensor anew each time, and the patched one would be dropped."""
+    if Named(tensors, named.name, "tensors").place != named.place:
+        raise ParameterError(f"{named.label} is a new copy each time it is read: pass a dict of the tensors")
 
 
 def _patcher(targets: list[_Target]) -> tuple[Patcher, list[TensorView]]:

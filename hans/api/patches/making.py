@@ -23,6 +23,11 @@ def make_patch(tensors: Mapping[str, Any], base: Mapping[str, Any], *, threads: 
     check_mapping(tensors, "tensors")
     check_mapping(base, "base")
     pairs = _pairs(tensors, base)
+    if tensors is not base and _is_all_shared([pair for pair, _ in pairs]):
+        raise ParameterError(
+            "base shares its memory with the tensors, so the patch would change nothing: copy the base before"
+            " they change, as copy.deepcopy does"
+        )
     patch, names = PatchWriter(), dict[tuple[Place, int], list[str]]()
     for ((new, _), group), (frame, check) in zip(pairs, _frames(pairs, threads), strict=True):
         # A copy of a state_dict has lost its ties, but gives equal frames.
@@ -46,6 +51,11 @@ def _pairs(
         new, old = Named(tensors, name, "tensors"), Named(base, name, "base")
         pairs.setdefault((new.place, old.place), ((new, old), []))[1].append(name)
     return list(pairs.values())
+
+
+def _is_all_shared(pairs: list[tuple[Named, Named]]) -> bool:
+    """As two calls of state_dict are."""
+    return {new.place == old.place for new, old in pairs if 0 not in new.place.shape} == {True}
 
 
 def _frames(
