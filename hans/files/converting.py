@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from hans.core.errors import HansError, ParameterError, missing
 from hans.core.pending_file import is_path
-from hans.files.io.roots import roots_of
 from hans.files.io.sources import name_of
 from hans.files.io.urls import refuse_url
+from hans.files.solid.guards import check_borrows_nothing, check_lend_nothing, check_may_be_root
 from hans.files.transfer import Action, Settings, Transfer
 
 if TYPE_CHECKING:
@@ -32,7 +32,11 @@ def convert(
     is_folder = is_path(src) and os.path.isdir(src)
     if solid and not is_folder:
         raise ParameterError(f"{name_of(src)} is no folder: a solid archive is made of a folder of models")
-    _check_lend_nothing([src] * remove_source + [dst] * (settings.overwrite and not is_folder))
+    check_lend_nothing([src] * remove_source + [dst] * (settings.overwrite and not is_folder))
+    if action is Action.COMPRESS and remove_source:
+        check_borrows_nothing(src)
+    if action is Action.COMPRESS and is_folder and is_path(dst):
+        check_may_be_root(Path(dst))
     removal = None
     if remove_source:
         from hans.files.removing import Removal
@@ -65,15 +69,4 @@ def _written(
         return written_archive(src, dst, settings, None if solid is True else solid)
     from hans.files.folders.writing import written_folder
 
-    return written_folder(action, src, dst, settings, _check_lend_nothing)
-
-
-def _check_lend_nothing(locations: list[Any]) -> None:
-    if paths := [
-        Path(each)
-        for each in locations
-        if is_path(each) and os.path.exists(each) and roots_of(Path(each).resolve())
-    ]:
-        from hans.files.solid.holding import check_lend_nothing
-
-        check_lend_nothing(paths)
+    return written_folder(action, src, dst, settings, check_lend_nothing)

@@ -21,6 +21,7 @@ from hans.files.container.guards import check_safe
 from hans.files.container.packing import pack
 from hans.files.io.outputs import is_device, open_output
 from hans.files.io.sources import name_of
+from hans.files.solid.guards import check_lend_nothing
 from hans.files.spool.file import SpoolFile
 from hans.files.spool.pages import Pages
 from hans.files.unwinding import is_leaving_block
@@ -40,6 +41,7 @@ class OriginalWriter(io.BufferedIOBase):
         with ExitStack() as cleanup:
             self._base: Base | None = cleanup.enter_context(open_base(base, threads))
             check_safe(None, target, self._base, is_compressing=True)
+            check_lend_nothing([target] * overwrite)
             self._pages = Pages(_spool_folder(target, overwrite), self.name, threads)
             self._spool = cleanup.enter_context(SpoolFile(self._pages))  # closed under the buffer, unflushed
             self._file = io.BufferedRandom(self._spool)

@@ -25,6 +25,7 @@ from hans.files.formats.safetensors import LABELS
 from hans.files.io._gathering import join_into
 from hans.files.io.outputs import open_output
 from hans.files.io.sources import PathOrFile, Source, name_of
+from hans.files.solid.guards import check_lend_nothing
 from hans.files.spellings import either
 
 
@@ -91,6 +92,7 @@ def save_file(
     source = _JoinedViews([view_of(header, "header"), *views.values()], name_of(path))
     with open_base(base, threads) as opened:
         check_safe(None, path, opened, is_compressing=True)
+        check_lend_nothing([path])
         check_is_a_copy(tensors, opened)
         with open_output(path, overwrite=True) as output:
             pack(source, output.write, level, opened, "", Options(threads), contents)

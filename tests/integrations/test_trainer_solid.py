@@ -8,7 +8,8 @@ import torch
 import hans
 from hans.cli.main import main
 from hans.files.solid.debts import lender_names
-from hans.integrations.transformers import from_pretrained
+from hans.integrations.transformers import checkpoint_folders, from_pretrained
+from tests.files.folder_helpers import make
 from tests.files.solid.helpers import original, size
 from tests.integrations.trainers import assert_same_end, names, new_trainer, trained
 
@@ -48,6 +49,13 @@ def test_a_run_that_comes_to_a_step_again_and_then_loses_one(runs, tmp_path, mon
     assert_has(run, runs[0] / "plain", [3, 4, 5])
     assert main(["remove", str(run), "checkpoint-3"]) == main(["verify", str(run)]) == 0
     assert_has(run, runs[0] / "plain", [4, 5])
+
+
+def test_rotation_spares_a_folder_that_was_compressed_by_hand(tmp_path):
+    names = ("checkpoint-1", "checkpoint-1.hans", "checkpoint-2")
+    make(tmp_path, {"hans-solid.txt": b""} | {f"{name}/file": b"" for name in names})
+    checkpoint_folders.rotate(tmp_path, 1, [tmp_path / "checkpoint-2"])
+    assert sorted(path.name for path in tmp_path.glob("*/")) == list(names[1:])
 
 
 def test_it_takes_no_base(tmp_path):

@@ -19,6 +19,7 @@ from hans.files.container.loans import Spot, parse_key
 from hans.files.io.roots import roots_of
 from hans.files.io.sources import Source
 from hans.files.io.spelling import find_entry
+from hans.files.io.suffixes import MANIFEST, SOLID_MARK
 
 MAX_HOPS = 16  # from lender to lender, for one byte
 MAX_READS = 256  # of further lenders, for one read of a lender
@@ -141,7 +142,10 @@ def find_lender(borrower: Path, name: str) -> Path:
     real = Path(os.path.realpath(borrower))
     roots = list(dict.fromkeys([*roots_of(borrower), *roots_of(real)]))
     if not roots:
-        raise CorruptDataError(f"{borrower} is in no solid archive: put it back, or restore it from there")
+        raise CorruptDataError(
+            f"{borrower} is in no solid archive: put it back, or restore it from there. If the archive has"
+            f" lost its {MANIFEST}, put an empty {SOLID_MARK} in its place"
+        )
     for root in roots:
         if (path := find_entry(root, name)) and os.path.isfile(path):
             if real.is_relative_to(root) and not Path(os.path.realpath(path)).is_relative_to(root):

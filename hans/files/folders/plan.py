@@ -11,6 +11,7 @@ from hans.files.folders.members import unfinished
 from hans.files.folders.names import MANIFEST, WEIGHT_SUFFIXES, folded, is_litter, restored_name
 from hans.files.formats.floats import holds_weights
 from hans.files.io.sources import open_source
+from hans.files.io.suffixes import SOLID_MARK
 from hans.files.io.walk import identity, stamp, walk
 from hans.files.transfer import Action, Transfer
 
@@ -103,7 +104,7 @@ def _add_file(plan: Plan, names: list[Path], is_weights: bool) -> None:
 
 def _is_weights(root: Path, names: list[Path]) -> bool:
     """A cache's blob has no suffix, but its links do. Plain, some names would mean something else."""
-    if any(restored_name(name.name) or folded(name.name) == MANIFEST for name in names):
+    if any(restored_name(name.name) or folded(name.name) in (MANIFEST, SOLID_MARK) for name in names):
         return True
     if is_litter(root / names[0]):
         return False

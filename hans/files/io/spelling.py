@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -18,5 +19,15 @@ def find_entry(folder: Path, name: str) -> Path | None:
                 part = min(entry for entry in os.listdir(folder) if folded(entry) == folded(part))
             except (ValueError, FileNotFoundError, NotADirectoryError, PermissionError):
                 return None
+        folder /= part
+    return folder
+
+
+def as_on_disk(folder: Path, path: Path) -> Path:
+    """`path` as a walk of `folder` spells it. A file system may open it in other spellings too."""
+    for part in path.relative_to(folder).parts:
+        with suppress(OSError, ValueError):
+            if part not in (entries := os.listdir(folder)):
+                part = min(entry for entry in entries if folded(entry) == folded(part))
         folder /= part
     return folder

@@ -3,22 +3,25 @@
 import errno
 import filecmp
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from hans.core.errors import HansError, ParameterError
-from hans.core.pending_file import PARTIAL_SUFFIX
+from hans.core.pending_file import PARTIAL_SUFFIX, is_partial
 from hans.files.container.lenders import Shelf
 from hans.files.folders.claiming import claim, discard, mark, unmark
 from hans.files.folders.destination import check_plan
 from hans.files.folders.filling import fill, folder_mode, is_done
 from hans.files.folders.manifest import FILES, Kind, Manifest, Member, read_manifest
 from hans.files.folders.members import fingerprint
-from hans.files.folders.names import MANIFEST
+from hans.files.folders.names import MANIFEST, has_weight_suffix
 from hans.files.folders.plan import Plan, plan_compression
+from hans.files.folders.rivals import Rivals
 from hans.files.io.roots import is_marked_solid, roots_of
+from hans.files.io.suffixes import SUFFIX
 from hans.files.solid.debts import Debts, containers_under, real
 from hans.files.solid.lending import Lending, new_file
 from hans.files.solid.listing import Listing, discard_partials
@@ -72,19 +75,24 @@ class _Addition:
             raise _differs(self._path(differing[0]))
         differing = self._with_links(differing)
         done = {m.name for m in present} - {m.name for m in differing}
-        marked = self._mark(differing)
-        self._make_way(differing)
-        self._write(done)
+        rivals = self._rivals(differing)
+        going = [*map(self._path, differing), *rivals.values()]
+        marked = self._mark(going)
+        self._make_way(differing, going)
+        self._write(done, going)
         if lost := [member for member in later if not self._is_done(member)]:
             raise _differs(self._path(lost[0]))
-        members = list(
-            (listing.manifest.members | {m.name: self._measured(m) for m in plan.members()}).values()
-        )
+        staying = {member.name: member for member in listing.without(set(rivals))}
+        for path in rivals.values():  # while they are listed, so that a repeat finds those that a kill left
+            discard(path)
+        members = list((staying | {m.name: self._measured(m) for m in plan.members()}).values())
         if members != list(listing.manifest.members.values()):
             listing.write(members)
         self._settings.bytes_written += (root / MANIFEST).stat().st_size
         for folder in [*marked, *(self._path(member) for member in plan.members(Kind.FOLDER)), root]:
             unmark(folder)
+        for name in filter(has_weight_suffix, rivals):
+            warnings.warn(f"{rivals[name]} went with the model that it was part of", stacklevel=2)
 
     def _path(self, member: Member) -> Path:
         return self._root / self._plan.output_name(member)
@@ -128,13 +136,34 @@ class _Addition:
             if m.name in names or (m.kind is Kind.HARD_LINK and m.target in names)
         ]
 
-    def _mark(self, differing: list[Member]) -> list[Path]:
+    def _rivals(self, differing: list[Member]) -> dict[str, Path]:
+        """Members that a loader would take for the new weights, as when a model is saved in other shards."""
+        plan, listing, old = self._plan, self._listing, self._listing.manifest
+        names = {
+            plan.output_name(m)
+            for m in plan.members()
+            if m in differing or m.name not in old.members or not has_weight_suffix(m.name)
+        }
+        of_new = Rivals(names, SUFFIX)
+        rivals = {
+            name: listing.path_of(member)
+            for name, member in old.members.items()
+            if name not in plan.manifest.members and old.holder(member).kind in FILES
+            if old.stored_name(member) in of_new
+        }
+        if rivals and not self._settings.overwrite:
+            path = str(min(rivals.values()))
+            raise FileExistsError(errno.EEXIST, "File exists, and would be taken for the new weights", path)
+        listing.without(set(rivals))  # to refuse before any work is done
+        return rivals
+
+    def _mark(self, going: list[Path]) -> list[Path]:
         """Only the folders that are new, or that change. The other members can be read all the while."""
         listed = self._listing.manifest.members
         if not (self._root / MANIFEST).exists():  # it shows the containers where their archive starts
             mark(self._root)
             self._listing.write(())
-        marked = {self._path(member).parent for member in differing}
+        marked = {path.parent for path in going}
         for member in self._plan.members(Kind.FOLDER):
             self._path(member).mkdir(folder_mode(self._plan.sources[member.name]), exist_ok=True)
             if listed and member.name not in listed:
@@ -143,31 +172,35 @@ class _Addition:
             mark(folder)
         return sorted(marked)
 
-    def _make_way(self, differing: list[Member]) -> None:
+    def _make_way(self, differing: list[Member], paths: list[Path]) -> None:
         """An old file stays until its successor is whole, but nothing borrows from it any more."""
-        going = {self._path(member) for member in differing} & set(self._debts.containers)
+        going = set(paths) & set(self._debts.containers)
         quiet = self._settings.options._replace(progress=lambda _: None)
         if going and release(Debts(containers_under(roots_of(self._root / "_")[-1])), going, quiet):
             self._listing.manifest = read_manifest(self._root) or self._listing.manifest
-        if differing:
+        if paths:
             self._debts = Debts(containers_under(self._root))
         for member in differing:
             if member.kind not in FILES:
                 discard(self._path(member))
 
-    def _write(self, done: set[str]) -> None:
+    def _write(self, done: set[str], going: list[Path]) -> None:
         plan, settings, series = self._plan, self._settings, self._series
         members = [
             m
             for m in plan.members(Kind.CONTAINER)
             if m.name not in done and (not series or series.takes_part(m.name))
+            if not any(map(is_partial, Path(m.name).parent.parts))  # nobody looks for borrowers there
         ]
         members.sort(key=lambda member: plan.sources[member.name].stat().st_mtime_ns)
         sources = {self._path(member): plan.sources[member.name] for member in members}
-        unsettled = self._debts.above(sources) | self._debts.broken()
-        stored = [path for path in self._debts.containers if path not in unsettled] + (
-            series.stored if series else []
-        )
+        unsettled = self._debts.above([*sources, *going]) | self._debts.broken()
+        planned = set(map(self._path, plan.members()))
+        stored = [
+            path
+            for path in self._debts.containers
+            if path not in unsettled and (path in planned or self._listing.member_at(path))
+        ] + (series.stored if series else [])
         stored.sort(key=lambda path: path.stat().st_mtime_ns)
         with closing(Shelf()) as shelf:
             lending = Lending(

@@ -112,8 +112,10 @@ def links_in(container: Container) -> set[Link]:
 
 def _is_foreign(path: Path) -> bool:
     """Such as what macOS keeps beside a container."""
+    if not path.name.startswith("._"):
+        return False
     with open_source(path) as file:
-        return path.name.startswith("._") and not records.is_container(file)
+        return not records.is_container(file)
 
 
 def _reached(starts: Iterable[Path], edges: dict[Path, list[Path]]) -> set[Path]:

@@ -33,7 +33,8 @@ MAX_DEPTH = 2  # deltas that reading a tensor may take. Each adds about the time
 
 
 def name_in_archive(lender: Path, borrower: Path) -> str | None:
-    root = next((root for root in roots_of(borrower) if lender.is_relative_to(root)), None)
+    """A compressed folder that lies within an archive is another archive, which knows of no borrowers."""
+    root = next((root for root in roots_of(borrower) if root in roots_of(lender)), None)
     return lender.relative_to(root).as_posix() if root else None
 
 

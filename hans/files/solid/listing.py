@@ -1,5 +1,6 @@
 """A compressed folder's manifest, changed a few members at a time."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -28,7 +29,11 @@ class Listing:
         return cls(roots[0], manifest) if manifest else None
 
     def member_at(self, path: Path) -> Member | None:
-        return listed_as(self.manifest, path.relative_to(self.root).as_posix())
+        """In any spelling, unless the member is another entry than this."""
+        member = listed_as(self.manifest, path.relative_to(self.root).as_posix())
+        if not member or self.root / self.manifest.stored_name(member) == path:
+            return member
+        return member if _is_same_entry(self.path_of(member), path) else None
 
     def holder_at(self, path: Path) -> Member | None:
         member = self.member_at(path)
@@ -36,7 +41,11 @@ class Listing:
 
     def path_of(self, member: Member) -> Path:
         name = self.manifest.stored_name(member)
-        return find_entry(self.root, name) or self.root / name
+        if not (path := find_entry(self.root, name)) or path == self.root / name:
+            return self.root / name
+        other = listed_as(self.manifest, path.relative_to(self.root).as_posix())
+        is_taken = other and self.root / self.manifest.stored_name(other) == path
+        return self.root / name if is_taken else path
 
     def names_of(self, path: Path) -> list[Path]:
         """The files on disk that are listed as one with this, its holder first."""
@@ -76,8 +85,28 @@ class Listing:
         return members
 
 
+def listed(paths: Iterable[Path]) -> list[Path]:
+    """Those that are members. A stray file must not lend, since nobody expects it to be needed."""
+    listings: dict[Path, Listing | None] = {}
+    members = []
+    for path in paths:
+        for root in roots_of(path)[:1]:
+            if root not in listings:
+                listings[root] = Listing.around(path)
+            if (listing := listings[root]) and listing.member_at(path):
+                members.append(path)
+    return members
+
+
 def discard_partials(folder: Path) -> None:
     """What a killed run left there. The caller holds the archive's lock."""
     for path in [path for path in folder.iterdir() if _LEFTOVER.fullmatch(path.name)]:
         if (listing := Listing.around(path)) and not listing.member_at(path):
             discard(path)
+
+
+def _is_same_entry(first: Path, second: Path) -> bool:
+    try:
+        return os.path.samestat(first.lstat(), second.lstat())
+    except OSError:
+        return False

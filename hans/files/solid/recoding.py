@@ -23,7 +23,7 @@ from hans.files.folders.members import fingerprint
 from hans.files.io.sources import FileSource
 from hans.files.solid.debts import Debts, chain_from, links_in, real
 from hans.files.solid.lending import Lending, Naming, name_in_archive
-from hans.files.solid.listing import Listing, discard_partials
+from hans.files.solid.listing import Listing, discard_partials, listed
 from hans.files.solid.parts import File
 
 
@@ -52,7 +52,7 @@ def release(
         discard_partials(folder)
     with closing(Shelf()) as shelf:
         heights = _heights(debts.above(borrowers) - borrowers - going - debts.broken(), shelf)
-        stored = [path for path in debts.containers if path not in unsettled and lends(path)]
+        stored = listed(path for path in debts.containers if path not in unsettled and lends(path))
         recode(names, heights, stored, shelf, options)
     return list(names)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hans.core.pending_file import sync_folder
 from hans.files.io.suffixes import SOLID_MARK
 from hans.files.solid.debts import Debts, containers_under, real
+from hans.files.solid.listing import listed
 
 _RECENT = 3  # folders, which are looked at along with all that they depend on
 
@@ -24,7 +25,7 @@ def open_series(root: Path, folders: list[Path], takes_part: Callable[[str], boo
     (root / SOLID_MARK).touch()
     sync_folder(root)
     files = [
-        [path for path in containers_under(folder) if takes_part(path.relative_to(folder).as_posix())]
+        [path for path in listed(containers_under(folder)) if takes_part(path.relative_to(folder).as_posix())]
         for folder in map(real, folders)
         if folder.parent == real(root)
     ]

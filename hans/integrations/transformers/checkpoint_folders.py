@@ -41,9 +41,10 @@ def check_one_save(folder: Path, settings: Settings) -> None:
     for file in containers(folder):
         plain = file.with_suffix("")
         if plain.is_file() and not Transfer(Action.DECOMPRESS, file, plain).is_done(settings):
+            way = " (with `hans remove`, for others depend on them)" * is_marked_solid(real(folder).parent)
             raise CorruptDataError(
                 f"{folder} holds two saves, as {plain.name} differs from {file.name}: "
-                f"to resume from the plain one, remove the folder's *{SUFFIX} files and {MANIFEST}"
+                f"to resume from the plain one, remove the folder's *{SUFFIX} files{way} and {MANIFEST}"
             )
 
 
