@@ -104,6 +104,19 @@ def test_torchs_layers(kind, make_input, mode):
     assert all_compressed(ours)
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_last_position_takes_torchs_own_route(mode, is_frozen):
+    layers = pair(nn.Linear(96, 80, bias=False).requires_grad_(not is_frozen))
+    x, results, routes = torch.randn(1, 5, 96)[:, -1:], [], []
+    for layer in layers:
+        with mode(), torch.autograd.profiler.profile() as profile:
+            results.append(layer(x))
+        routes.append({event.name for event in profile.function_events} & {"aten::mm", "aten::bmm"})
+    assert routes[0] == routes[1]
+    assert torch.equal(*results)
+
+
 def test_few_rows_and_lookups_never_decode_the_weight(monkeypatch):
     layers = compress_weights(nn.Sequential(nn.Embedding(100, 64), nn.Linear(64, 64), Conv1D(64, 64)))
     monkeypatch.delattr(Store, "read_into")

@@ -39,12 +39,18 @@ def linear(x: torch.Tensor, weight: View, bias: torch.Tensor | None) -> torch.Te
         return None
     count, kernel = shape.numel() // length, kernel_for(dtype)
     if settings.exact:
-        if not x.is_contiguous() or len(shape) == 1:  # torch has other routes for these
+        if len(shape) == 1 or not _has_usual_strides(x):  # torch has other routes for these
             return None
         return _by_tiles(x, matrix, weight, bias, _exact_tiles(x, count, weight, bias))
     if count <= few_rows(kernel) and (out := _directly(x, count, matrix, bias)) is not None:
         return out
     return _decoding(x, matrix, weight, bias)
+
+
+def _has_usual_strides(x: torch.Tensor) -> bool:
+    """Also along axes of length 1, as in `x[:, -1:]`: `is_contiguous` overlooks those, unlike `matmul`."""
+    strides, shape = x.stride(), x.shape
+    return strides[-1] == 1 and all(strides[k - 1] == strides[k] * shape[k] for k in range(1, len(shape)))
 
 
 def few_rows(kernel: Kernel) -> int:
@@ -68,6 +74,7 @@ def _directly(
 def _decoding(
     x: torch.Tensor, matrix: CompressedTensor, weight: View, bias: torch.Tensor | None
 ) -> torch.Tensor:
+    x = x.contiguous().view(-1).view(x.shape)  # with other strides, torch may take a slower, batched route
     if kernel_for(x.dtype) is Kernel.NATIVE:
         return _by_tiles(x, matrix, weight, bias, tiling.bounds(weight.shape, 8 * _TILE_ELEMENTS))
     cuts = tiling.bounds(weight.shape, _TILE_ELEMENTS)
