@@ -51,6 +51,7 @@ def convert(
             if removal and plan.left_out:
                 raise HansError(f"{plan.left_out[0]} is not in the result, so {src} was kept")
             if removal:
+                check_lend_nothing([src] * bool(solid))  # it may lie in the archive, and have come to lend
                 removal.run(plan.transfers(Path(dst)), settings)
     else:
         transfer = Transfer(action, src, dst)

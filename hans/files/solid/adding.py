@@ -4,7 +4,7 @@ import errno
 import filecmp
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +21,7 @@ from hans.files.folders.names import MANIFEST, has_weight_suffix
 from hans.files.folders.plan import Plan, plan_compression
 from hans.files.folders.rivals import Rivals
 from hans.files.io.roots import is_marked_solid, roots_of
+from hans.files.io.spelling import as_on_disk
 from hans.files.io.suffixes import SUFFIX
 from hans.files.solid.debts import Debts, containers_under, real
 from hans.files.solid.lending import Lending, new_file
@@ -77,14 +78,19 @@ class _Addition:
         done = {m.name for m in present} - {m.name for m in differing}
         rivals = self._rivals(differing)
         going = [*map(self._path, differing), *rivals.values()]
+        if not (root / MANIFEST).exists():  # it shows the containers where their archive starts
+            mark(root)
+            listing.write(())
+        self._release(going)
         marked = self._mark(going)
-        self._make_way(differing, going)
+        for member in differing:
+            if member.kind not in FILES:
+                discard(self._path(member))
         self._write(done, going)
         if lost := [member for member in later if not self._is_done(member)]:
             raise _differs(self._path(lost[0]))
         staying = {member.name: member for member in listing.without(set(rivals))}
-        for path in rivals.values():  # while they are listed, so that a repeat finds those that a kill left
-            discard(path)
+        self._discard(rivals.values())  # while they are listed, so that a repeat finds those that a kill left
         members = list((staying | {m.name: self._measured(m) for m in plan.members()}).values())
         if members != list(listing.manifest.members.values()):
             listing.write(members)
@@ -157,12 +163,16 @@ class _Addition:
         listing.without(set(rivals))  # to refuse before any work is done
         return rivals
 
+    def _discard(self, rivals: Iterable[Path]) -> None:
+        """Where the file system ignores case, one may be its successor under another spelling."""
+        for path in (as_on_disk(self._root, rival) for rival in rivals):
+            namesakes = (each for each in map(self._path, self._plan.members()) if each.parent == path.parent)
+            if all(as_on_disk(self._root, each) != path for each in namesakes):
+                discard(path)
+
     def _mark(self, going: list[Path]) -> list[Path]:
         """Only the folders that are new, or that change. The other members can be read all the while."""
         listed = self._listing.manifest.members
-        if not (self._root / MANIFEST).exists():  # it shows the containers where their archive starts
-            mark(self._root)
-            self._listing.write(())
         marked = {path.parent for path in going}
         for member in self._plan.members(Kind.FOLDER):
             self._path(member).mkdir(folder_mode(self._plan.sources[member.name]), exist_ok=True)
@@ -172,7 +182,7 @@ class _Addition:
             mark(folder)
         return sorted(marked)
 
-    def _make_way(self, differing: list[Member], paths: list[Path]) -> None:
+    def _release(self, paths: list[Path]) -> None:
         """An old file stays until its successor is whole, but nothing borrows from it any more."""
         going = set(paths) & set(self._debts.containers)
         quiet = self._settings.options._replace(progress=lambda _: None)
@@ -180,9 +190,6 @@ class _Addition:
             self._listing.manifest = read_manifest(self._root) or self._listing.manifest
         if paths:
             self._debts = Debts(containers_under(self._root))
-        for member in differing:
-            if member.kind not in FILES:
-                discard(self._path(member))
 
     def _write(self, done: set[str], going: list[Path]) -> None:
         plan, settings, series = self._plan, self._settings, self._series

@@ -1,6 +1,7 @@
 """Ordinary calls that come near a solid archive, and names that look alike."""
 
 import os
+import shutil
 
 import pytest
 
@@ -136,3 +137,22 @@ def test_old_weights_do_not_stay_beside_their_successors(archive, tmp_path):
     assert listing(archive) == before
     with pytest.warns(UserWarning, match="went with the model"):
         assert whole(archived(tmp_path, {}, overwrite=True)) == files
+
+
+def test_a_source_within_the_archive_is_kept_once_it_lends(tmp_path, hans_):  # noqa: F811
+    archive = archived(tmp_path, series(1))
+    make(archive / "0", {"next.safetensors": model(1)})
+    assert hans_("compress --solid --rm archive/0 -o archive")[0] == 2
+    assert_holds(archive, series(1) | {"next.safetensors": model(1)})
+
+
+def test_a_damaged_base_is_mended_from_its_source(archive, tmp_path):
+    lender = archive / root_of(archive) / "model.safetensors.hans"
+    shutil.rmtree(tmp_path / "source" / borrower_of(archive))
+    lender.write_bytes((data := lender.read_bytes())[:5000] + bytes([data[5000] ^ 1]) + data[5001:])
+    before = listing(archive)
+    with pytest.raises(hans.CorruptDataError):
+        archived(tmp_path, {}, overwrite=True)
+    assert listing(archive) == before
+    lender.unlink()
+    assert whole(archived(tmp_path, {})) == series(3)
