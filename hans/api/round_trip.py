@@ -1,5 +1,6 @@
 """compress and decompress: one tensor to one self-describing frame, and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 from hans.api.cast_bases import cast, decode_against, needs_cast
@@ -28,7 +29,7 @@ def compress(
     view, base_view = any_view_of(x, "x", None), None if base is None else any_view_of(base, "base", None)
     if view.location != "cpu" or (base_view is not None and base_view.location != "cpu"):
         return _compress_on_gpu(x, level, dtype, base, threads)
-    return encode_frame(view, *_how_to_code(view, dtype, base_view), level, base_view, threads)
+    return encode_frame(view, *_how_to_code(view, dtype), level, _base_for(view, base_view), threads)
 
 
 def _compress_on_gpu(x: Any, level: str, dtype: Any, base: Any, threads: int | None) -> bytes:
@@ -44,20 +45,27 @@ def _compress_on_gpu(x: Any, level: str, dtype: Any, base: Any, threads: int | N
         return compress(host["x"], level=level, dtype=dtype, base=host["base"], threads=threads)
     with open_gpu(device, framework) as gpu:
         view, base_view = gpu.view(x, "x"), None if base is None else gpu.view(base, "base")
-        return encode_from(gpu, view, *_how_to_code(view, dtype, base_view), level, base_view, threads)
+        base_view = _base_for(view, base_view, lambda each: gpu.read(each, 0, each.nbytes))
+        return encode_from(gpu, view, *_how_to_code(view, dtype), level, base_view, threads)
 
 
-def _how_to_code(view: TensorView, dtype: Any, base_view: TensorView | None) -> tuple[DType, tuple[int, ...]]:
+def _how_to_code(view: TensorView, dtype: Any) -> tuple[DType, tuple[int, ...]]:
     coded_as, shape = view.dtype, view.shape
     if dtype is not None and (label := from_label(dtype)) != coded_as:
         if coded_as is not UINT8:
             raise ParameterError(f"dtype labels raw bytes, but x already has dtype {coded_as}, not {label}")
         coded_as, shape = label, ()
-    if base_view is not None and needs_cast(base_view, view.dtype, view.nbytes):
-        base_view = cast(base_view, base_view.dtype, view.dtype)
-    elif base_view is not None and (base_view.nbytes != view.nbytes or _types_differ(base_view, view)):
-        raise ParameterError(f"base is {_summary(base_view)}, and must match x, which is {_summary(view)}")
     return coded_as, shape
+
+
+def _base_for(
+    view: TensorView, base: TensorView | None, on_host: Callable[[TensorView], Any] = lambda view: view
+) -> TensorView | None:
+    if base is not None and needs_cast(base, view.dtype, view.nbytes):
+        return cast(on_host(base), base.dtype, view.dtype)
+    if base is not None and (base.nbytes != view.nbytes or _types_differ(base, view)):
+        raise ParameterError(f"base is {_summary(base)}, and must match x, which is {_summary(view)}")
+    return base
 
 
 def decompress(

@@ -145,6 +145,14 @@ def test_load_file(arrays, model, tmp_path):
             assert_same(arrays.to_host(loaded[key]), x)
 
 
+def test_a_base_of_another_float_type(pt):
+    base = bell(9000).astype(np.float32)
+    x = (base * 1.001).astype(BF16)
+    blob = hans.compress(pt.to_gpu(x), base=pt.to_gpu(base))
+    assert blob == hans.compress(x, base=base.astype(BF16))
+    assert_same(pt.to_host(hans.decompress(blob, framework="pt", device=0, base=pt.to_gpu(base))), x)
+
+
 def test_quantised_blocks_are_joined_on_the_cpu(pt):
     expected = hans.load_file(QUANTISED / "alone.hans")
     for name, base in (("alone.hans", None), ("from-floats.hans", QUANTISED / "floats.hans")):
