@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -123,6 +124,36 @@ def test_room_follows_a_sites_results_and_the_rest_runs_over():
         torch.cuda.synchronize()
         shares.append(stats.resident_bytes / stats.original_bytes)
     assert shares == pytest.approx([0.72, 0.69, 0.16, 0.69, 1], abs=0.03)
+
+
+class KeepInPlace(Keep):
+    @staticmethod
+    def forward(context, x, values):
+        context.save_for_backward(values)
+        return x.sum()
+
+
+def test_memory_is_kept_for_every_stream_that_saved_it(pt, monkeypatch):
+    x, values, streams = torch.zeros_like(WEIGHTS, requires_grad=True), WEIGHTS.cuda(), set()
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: streams.add(stream.cuda_stream))
+    with compress_activations() as stats:
+        losses, expected = [KeepInPlace.apply(x, values)], {torch.cuda.current_stream().cuda_stream}
+        with pt.new_stream():
+            losses.append(KeepInPlace.apply(x, values))
+            expected.add(torch.cuda.current_stream().cuda_stream)
+        del values
+    assert stats.resident_bytes < stats.original_bytes == WEIGHTS.nbytes
+    assert streams == expected
+
+
+def test_what_the_backward_thread_packs_reaches_its_file(tmp_path):
+    """For CUDA tensors, autograd has a thread of its own."""
+    with compress_activations(tmp_path), ThreadPoolExecutor(1) as autograd:
+        x, loss = Keeper()(WEIGHTS)
+        assert same_bits(autograd.submit(gradient_of, x, loss, retain_graph=True).result(), WEIGHTS)
+    (path,) = tmp_path.iterdir()
+    assert path.stat().st_size > 0.45 * WEIGHTS.nbytes
+    assert same_bits(gradient_of(x, loss), WEIGHTS)
 
 
 def test_a_damaged_file_is_an_error(tmp_path):

@@ -42,6 +42,7 @@ class GpuPacker:
 
     def __init__(self, tensor: torch.Tensor, offloads: bool, offloads_all: bool, folder: Path | None) -> None:
         self._stream = torch.cuda.current_stream(tensor.device)
+        self._results = _unsettled.results  # the saving thread's: autograd's own may be the one that packs
         self._offloads, self._offloads_all, self._folder = offloads, offloads_all, folder
 
     @staticmethod
@@ -57,11 +58,8 @@ class GpuPacker:
         else:
             room = expected + int(MARGIN * flat.nbytes)
         with torch.cuda.stream(self._stream):
-            flat.record_stream(self._stream)  # it is about to be freed, and may belong to another
             packed = _FromGpu(flat, room, expected, self._folder)
-        _unsettled.results.append(
-            _Result(packed.end, packed.last_job, site, flat.nbytes, weakref.ref(packed))
-        )
+        self._results.append(_Result(packed.end, packed.last_job, site, flat.nbytes, weakref.ref(packed)))
         return packed
 
 
@@ -138,7 +136,7 @@ _unsettled = _Unsettled()
 def settle_results(*, fills_files: bool = False) -> None:
     """Takes note of what the GPU has finished for this thread. With `fills_files`, those are awaited."""
     results = _unsettled.results
-    for result in reversed(results) if fills_files else ():
+    for result in reversed(results.copy()) if fills_files else ():
         if (packed := result.packed()) and packed.path and not result.end.is_reached():
             result.end.wait()
     for _ in range(len(results)):

@@ -133,6 +133,8 @@ class Hooks:
         storage: SavedStorage,
         burst: list[weakref.ref[StorageView]],
     ) -> None:
+        if tensor.is_cuda:  # the graph would have kept its memory for any stream that still reads it
+            tensor.detach().record_stream(torch.cuda.current_stream(tensor.device))
         if not storage.views:
             packer = self._gpu_packer(tensor) if tensor.is_cuda else self._cpu_packer
             site = Site() if packer.keeps_whole else self._sites.next_site(tensor.dtype)
