@@ -111,6 +111,24 @@ def test_damage_is_reported_by_the_next_use():
         model[1].weight.data  # noqa: B018
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda weight: weight.cpu(),
+        lambda weight: weight.to("cpu"),
+        lambda weight: weight.to(torch.float16),
+        lambda weight: weight.tolist(),
+        lambda weight: compress_weights(make_model())[1].weight.detach().copy_(weight),
+    ],
+    ids=["cpu", "to", "recoded", "list", "into another"],
+)
+def test_damage_is_reported_before_a_lasting_copy_is_made(use):
+    model = compress_weights(make_model())
+    packed_of(model)[1].coded[9000:9001].add_(1)
+    with pytest.raises(hans.CorruptDataError, match="failed its checksum"):
+        use(model[1].weight.detach())
+
+
 def test_other_levels_are_refused():
     with pytest.raises(hans.ParameterError, match='only level "fastest"'):
         compress_weights(make_model(), level="small")

@@ -1,4 +1,4 @@
-"""A store whose values stay compressed on a GPU. Reading one queues its decoding, and waits for nothing."""
+"""A store whose values stay compressed on a GPU. A computation queues their decoding, and does not wait."""
 
 import threading
 import weakref
@@ -85,8 +85,11 @@ class GpuStore(Store):
     def change(self, settings: Settings, is_transposed: bool) -> None:
         self.settings = settings
 
-    def decoded(self, start: int, stop: int, *, briefly: bool = False) -> torch.Tensor:
-        """These bytes. With `briefly`, they last until the next such call on this thread and stream."""
+    def decoded(self, start: int, stop: int, *, briefly: bool = False, checked: bool = True) -> torch.Tensor:
+        """These bytes. With `briefly`, they last until the next such call on this thread and stream.
+
+        `checked` waits for their checksums. Without it, damage is reported by a later call.
+        """
         packed, name = self.packed, str(self.device)
         if packed is None:
             return tensor_over(self.lend(), torch.uint8)[start:stop]
@@ -97,7 +100,14 @@ class GpuStore(Store):
             size = end - first
             data = self._buffers.take(size, self.device) if briefly else gpu.empty((size,), UINT8)
             coded, target = gpu.view(packed.coded, "the weight"), gpu.view(data, "the weight")
-            packed.segments.decode(gpu, coded.address, first, end, target.address, _alarm(name)[1])
+            own = new_alarm(gpu) if checked else None  # another thread may clear the shared one
+            alarm = _alarm(name)[1] if own is None else gpu.address_of(own)
+            packed.segments.decode(gpu, coded.address, first, end, target.address, alarm)
+            if own is not None:
+                gpu.wait()
+                self._heed_alarm()
+                if own[0]:
+                    raise CorruptDataError(f"a compressed weight on {name} has failed its checksum")
         return data[start - first : stop - first]
 
     def lend(self) -> torch.UntypedStorage:
@@ -131,8 +141,6 @@ class GpuStore(Store):
         """Checked, and with all the writes of any stream."""
         memory = self.decoded(0, self.nbytes).untyped_storage() if self._memory is None else self._memory
         torch.cuda.synchronize(self.device)
-        if self._memory is None:
-            self._heed_alarm()
         return tensor_over(memory, self.dtype).view(self.shape)
 
     def _heed_alarm(self) -> None:

@@ -44,13 +44,14 @@ def run(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 def _read(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     has_buffer = func.overloadpacket in _BRIEF_READERS
+    destination = kwargs.get("device") if func is aten._to_copy.default else None
     decoded: dict[torch.UntypedStorage, tuple[Any, int]] = {}
 
     def read(weight: Any) -> torch.Tensor:
         nonlocal has_buffer
         briefly, has_buffer = has_buffer, False
         with torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext():
-            plain: torch.Tensor = weight._view.decode(briefly=briefly)
+            plain: torch.Tensor = weight._view.decode(briefly=briefly, checked=_leaves(weight, destination))
         if not briefly:
             decoded[plain.untyped_storage()] = weight, weight._view.offset - plain.storage_offset()
         # `matmul` chooses its route by this.
@@ -74,6 +75,11 @@ def _read(kind: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
         result = func(*args, **kwargs)
     return _map(torch.Tensor, relink, result)
+
+
+def _leaves(weight: Any, destination: torch.device | None) -> bool:
+    """A copy to another device may be a weight's last use, so no later one would report its damage."""
+    return destination is not None and destination != weight._view.store.device
 
 
 def _map(kind: Any, function: Callable[[Any], Any], value: Any) -> Any:
@@ -121,10 +127,14 @@ def _write(kind: Any, func: Any, written: dict[int, str], args: Any, kwargs: dic
         loans.append((weight, weight._view.borrow()))
         return loans[-1][1]
 
+    def read(weight: Any) -> Any:
+        destination = args[0].device if func is aten.copy_.default else None
+        return weight._view.decode(checked=bool(loans) or _leaves(weight, destination))
+
     # Targets come first, so that an operand which overlaps one sees the same memory.
     args = [_map(kind, borrow, value) if place in written else value for place, value in enumerate(args)]
     kwargs = {k: _map(kind, borrow, value) if k in written.values() else value for k, value in kwargs.items()}
-    args, values = _map(kind, lambda weight: weight._view.decode(), (args, list(kwargs.values())))
+    args, values = _map(kind, read, (args, list(kwargs.values())))
     result = func(*args, **dict(zip(kwargs, values, strict=True)))
     if any(plain.shape != weight._view.shape for weight, plain in loans):
         raise ParameterError(f"{func} cannot resize a compressed weight")

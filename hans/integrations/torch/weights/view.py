@@ -72,8 +72,11 @@ class View(NamedTuple):
         is_as_stored = strides == ((1, shape[0]) if store.is_transposed else (shape[1], 1))
         return packed.matrices[index] if is_as_stored and not rest else None
 
-    def decode(self, *, briefly: bool = False) -> torch.Tensor:
-        """Plain values to read. With `briefly`, they last until this thread's next such call."""
+    def decode(self, *, briefly: bool = False, checked: bool = True) -> torch.Tensor:
+        """Plain values to read. With `briefly`, they last until this thread's next such call.
+
+        Without `checked`, a GPU is not waited for, and a later call reports any damage.
+        """
         store, span, start = self.store, self.span, self.offset * self.dtype.itemsize
         if not span:
             return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=store.device)
@@ -81,7 +84,7 @@ class View(NamedTuple):
             return self.borrow()
         if isinstance(store, GpuStore):
             stop = start + span * self.dtype.itemsize
-            flat = store.decoded(start, stop, briefly=briefly).view(self.dtype).detach()
+            flat = store.decoded(start, stop, briefly=briefly, checked=checked).view(self.dtype).detach()
             return flat.as_strided(self.shape, self.strides)
         if briefly:
             flat = store.settings.workspace.take((span,), self.dtype, self.skew)[0].detach()
