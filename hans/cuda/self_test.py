@@ -15,6 +15,9 @@ from hans.cuda.frames import Loader
 from hans.cuda.gpu import Array, Gpu
 from hans.cuda.hans_decode import decode_on_gpu
 from hans.cuda.hans_encode import encode_on_gpu
+from hans.cuda.kernel_facts import PADDING
+from hans.cuda.resident import Segments, coded_size, new_alarm
+from hans.cuda.teams import Room
 
 SHAPE = 136, 248  # just above the operator's least size, and ragged for 128 lanes
 
@@ -31,6 +34,8 @@ def self_test(gpu: Gpu) -> None:
         "a fastest frame": lambda: _teams_agree(gpu, weights.astype(BFLOAT16.numpy)),
         "a fast frame": lambda: _frame_decodes(gpu, np.maximum(weights, 0), "fast"),
         "a small frame": lambda: _frame_decodes(gpu, scaled.astype(BFLOAT16.numpy), "small"),
+        "a tensor that stays on the GPU": lambda: _stays_whole(gpu, weights[:32].astype(BFLOAT16.numpy)),
+        "a strided copy": lambda: _strides_agree(gpu, weights[0].tobytes()),
     }
     for name, check in checks.items():
         message = f"{gpu.name} failed hans's self-test, so it will not be used: {name} differs from the CPU's"
@@ -72,3 +77,28 @@ def _frame_decodes(gpu: Gpu, x: Array, level: str) -> bool:
     loader.add(frames, address)
     loader.finish()
     return not loader.on_cpu and gpu.download(address, x.nbytes).tobytes() == x.tobytes()
+
+
+def _stays_whole(gpu: Gpu, x: Array) -> bool:
+    """And raises the alarm once it is damaged."""
+    segments, alarm = Segments.for_bytes(gpu, x.nbytes), new_alarm(gpu)
+    coded, restored = gpu.scratch(segments.bound + PADDING), gpu.scratch(x.nbytes)
+    last_job = segments.encode(gpu, view_of(x, "x"), Room(coded, segments.bound))
+
+    def decode() -> tuple[bytes, int]:
+        segments.decode(gpu, coded, 0, x.nbytes, restored, gpu.address_of(alarm))
+        return gpu.download(restored, x.nbytes).tobytes(), int(alarm[0])
+
+    if decode() != (x.tobytes(), 0):
+        return False
+    gpu.upload(bytes(8), coded + coded_size(last_job) - 8)
+    return decode()[1] == 1
+
+
+def _strides_agree(gpu: Gpu, data: bytes) -> bool:
+    """No checksum covers these copies."""
+    buffer = gpu.empty((3 * len(data),), UINT8)
+    whole, strided = gpu.view(buffer, "a buffer"), gpu.view(buffer[::3], "a buffer")
+    with gpu.writing(strided, len(data)) as address:
+        gpu.upload(data, address)
+    return gpu.read(whole, 0, whole.nbytes)[::3] == gpu.read(strided, 0, len(data)) == data

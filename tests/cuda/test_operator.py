@@ -11,6 +11,8 @@ import torch
 
 import hans
 from hans.codec.hans_encode import segment_values
+from hans.cuda.compiler import SOURCE
+from hans.cuda.opening import open_gpu
 from tests.codec.samples import bell, with_outliers
 from tests.cuda.arrays import CuPyArrays, pinned
 from tests.cuda.weights import real_weights
@@ -230,3 +232,14 @@ def test_a_faulty_gpu_fails_the_self_test(pt, emulator, monkeypatch):
             hans.encode(pt.to_gpu(bell(N)))
     finally:
         emulator.emulator_break(0)
+
+
+def test_the_self_test_runs_every_kernel(arrays, emulator, monkeypatch):
+    sources = "".join(path.read_text() for path in SOURCE.parent.iterdir())
+    kernels = re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)", sources)
+    before = {kernel: emulator.emulator_launches(kernel.encode()) for kernel in kernels}
+    monkeypatch.setattr("hans.cuda.opening._tested", {})
+    with open_gpu("cuda", arrays.framework):
+        pass
+    assert before
+    assert not [kernel for kernel in kernels if emulator.emulator_launches(kernel.encode()) == before[kernel]]
