@@ -37,11 +37,13 @@ def compile_kernels(architecture: int) -> bytes:
     """Machine code for sm_<architecture>. PTX would need a driver as new as NVRTC."""
     nvrtc = library("nvrtc")
     supported = list(checked(nvrtc.nvrtcGetSupportedArchs))
-    if architecture not in supported:
+    # Machine code also runs on later GPUs of its major version, which is how torch's builds cover them.
+    fitting = [each for each in supported if each // 10 == architecture // 10 and each <= architecture]
+    if not fitting:
         known = ", ".join(f"sm_{each}" for each in supported)
         raise DeviceError(f"this GPU is sm_{architecture}, and the installed NVRTC compiles for {known}")
     options = [
-        b"--gpu-architecture=sm_%d" % architecture,
+        b"--gpu-architecture=sm_%d" % max(fitting),
         b"--std=c++17",
         b"--generate-line-info",
         b"--include-path=" + os.fsencode(SOURCE.parent),

@@ -49,7 +49,7 @@ def test_the_error_says_what_is_missing(bindings, missing, tmp_path):
 
 
 @needs_bindings
-@pytest.mark.parametrize("architecture", [80])  # the oldest; later ones take all that it does
+@pytest.mark.parametrize("architecture", [81])  # no NVRTC knows it, so it gets the code for sm_80
 def test_the_kernels_compile(architecture):
     code = compile_kernels(architecture)
     sources = "".join(path.read_text() for path in SOURCE.parent.iterdir())
