@@ -104,8 +104,8 @@ class Gpu:
     def pinned(self, count: int, dtype: Any = np.uint8) -> Array:
         """Host memory that kernels can reach, at `address_of` it."""
         size = count * np.dtype(dtype).itemsize
-        data: Array = self._framework.pinned(size or 1)
-        return data[:size].view(dtype)
+        data: Array = self._framework.pinned(size or 1)[:size].view(dtype)
+        return data
 
     def address_of(self, pinned: Array) -> int:
         self._on_host.append(pinned)
