@@ -18,6 +18,7 @@ from hans.files.container.unpacking import unpack
 from hans.files.folders.manifest import Kind
 from hans.files.folders.members import joined
 from hans.files.folders.survey import Survey
+from hans.files.io.roots import roots_of
 from hans.files.io.sources import open_source
 from hans.files.io.urls import is_url, shown
 from hans.files.solid.debts import Debts, real
@@ -102,7 +103,7 @@ def _check_folder(folder: Path, base: Base | None, options: Options, found: _Fin
 
 def _lost_with_others(folder: Path, containers: list[Path], found: _Findings) -> list[Path]:
     """In a solid archive, the files that need one which is missing."""
-    paths = {real(file): file for file in containers}
+    paths = {real(file): file for file in containers if roots_of(file)}  # the others say what they lack
     debts = Debts(paths)
     lost: dict[Path, None] = {}
     for name in sorted({name for names in debts.missing.values() for name in names}):

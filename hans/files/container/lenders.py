@@ -90,7 +90,7 @@ class Lenders:
     """Those of one file."""
 
     def __init__(self, file: Source, shelf: Shelf) -> None:
-        self._name, self._path, self._shelf = file.name, file.path, shelf
+        self._name, self._path, self._shelf = file.name, starting_point(file), shelf
         self._paths: dict[str, Path] = {}
         self.listed: frozenset[str] | None = None  # by the index, once that has been read
 
@@ -135,6 +135,11 @@ def open_lenders(file: Source, names: Iterable[str] = ()) -> Lenders:
     file.also_close(shelf.close)
     shelf.hold(lenders, names)
     return lenders
+
+
+def starting_point(file: Source) -> Path | None:
+    """The path from which its lenders are sought. A member that was named by its own URL has none."""
+    return None if file.is_remote and file.path and not roots_of(file.path) else file.path
 
 
 def find_lender(borrower: Path, name: str) -> Path:

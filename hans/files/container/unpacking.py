@@ -70,7 +70,7 @@ def unpack(
             try:
                 run_tasks(partial(_decode, source, jobs, base, written), len(jobs), options.threads)
             except MismatchError as error:
-                if flags & records.HAS_LENDERS and source.path:
+                if flags & records.HAS_LENDERS and _can_seek_lenders(source):
                     raise CorruptDataError(f"{error}; another file may have taken a lender's name") from None
                 raise wrong_base(error, find_hint(source, max_output_size)) from None
             batches.send([batches.output[: sum(len(job.data) for job in jobs)]])
@@ -173,3 +173,9 @@ def _decode(
         partial(read_base, base, source.name),
         1,
     )
+
+
+def _can_seek_lenders(source: Source) -> bool:
+    from hans.files.container.lenders import starting_point  # only a solid archive needs that module
+
+    return starting_point(source) is not None

@@ -76,6 +76,16 @@ def test_an_archive_without_its_manifest_says_how_to_read_it(archive):
     assert_holds(archive, series(3))
 
 
+@pytest.mark.parametrize("command", ["verify", "decompress -o out"])
+def test_a_member_at_a_url_is_not_called_lost(archive, hans_, command):  # noqa: F811
+    memory = pytest.importorskip("fsspec").filesystem("memory")
+    memory.put(str(archive), url := f"memory://{archive.parent.name}", recursive=True)
+    errors = hans_(f"{command} {url}/{borrower_of(archive)}")[2]
+    assert "restore the whole archive" in errors
+    assert "damaged" not in errors
+    memory.rm(url, recursive=True)
+
+
 def test_only_members_lend(tmp_path):
     archive = archived(tmp_path, {"other.safetensors": model(seed=5)})
     hans.save_file(tensors(), archive / "stray.hans")
