@@ -47,7 +47,7 @@ def with_ideal_steps(label, x):
     blocks = random_blocks(label, len(x))
     with np.errstate(all="ignore"):
         groups = x.astype(np.float32).reshape(-1, 32)
-        low, high = groups.min(1), groups.max(1)
+        low, high = groups.min(1) + 0, groups.max(1) + 0  # machines differ on which zero is the lesser
         peaks = np.where(high > -low, high, low)
         halves = {
             "Q4_0": [peaks / -8],
