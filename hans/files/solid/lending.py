@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Naming = Callable[[Path, Path], str | None]  # a lender's name for a borrower; None if it is out of reach
 
-MAX_DEPTH = 2  # deltas that reading a tensor may take. Each adds about the time of a plain read
+MAX_DEPTH = 1  # deltas that reading a tensor may take. With two, it can take four times a plain read
 
 
 def name_in_archive(lender: Path, borrower: Path) -> str | None:
