@@ -22,7 +22,7 @@ cdef Tuning make_tuning(str level):
     t.rarely_changed = 8  # below this share of changed floats, a bitmap beats a symbol for each
     t.often_changed_quarters = 3  # above this, a bitmap is nearly all ones, and bins always win
     t.nearly_settled_share = 32 if small else 8  # the same for floats, unless many are zero
-    t.tried_changed = 3 if small else 1  # quarters of the words; up to here a list of changes is worth its time
+    t.tried_changed = 2 if small else 1  # quarters of the words; up to here a list of changes is worth its time
     t.few_changed = 8 if small else 4  # below this share of scattered changes, their list beats the other deltas
     t.small_share = 12  # of the words, for the second class; each costs time to list, and more gain little
     t.min_class = 12  # changes; a class costs three bytes, and saves each of them a bit or two

@@ -236,8 +236,10 @@ cdef void try_all(Search* search, Filter filter) noexcept nogil:
         if attempt(search, Recipe(PLANES, filter, True, False)) or filter != NO_FILTER:
             attempt(search, Recipe(PLANES, NO_FILTER, False, False))
     cdef size_t size = search.size, best_size = search.best.size
+    # A delta is small for a reason that zstd cannot see, so its size does not suggest repeats.
+    cdef size_t alone = max(best_size, size // 2) if search.base and hints.is_float else best_size
     if best_size > writer.tuning.min_zstd and (
-        hints.always_try_zstd or zstd_may_win(search.live, size, hints.width, best_size, writer.tuning)
+        hints.always_try_zstd or zstd_may_win(search.live, size, hints.width, alone, writer.tuning)
     ):
         ensure_copy(search)
         begin(search, WHOLE_ZSTD)
