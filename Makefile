@@ -67,6 +67,12 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.training_steps
 	.venv-bench/bin/python -m benchmarks.weights
 	.venv-bench/bin/python -m benchmarks.operators
+	.venv-bench/bin/python -m benchmarks.opening
+	.venv-bench/bin/python -m benchmarks.patches
+	.venv-bench/bin/python -m benchmarks.chains
+	.venv-bench/bin/python -m benchmarks.solid
+	.venv-bench/bin/python -m benchmarks.threads
+	.venv-bench/bin/python -m benchmarks.quantised # needs llama-quantize
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench build dist *.egg-info

@@ -2,14 +2,14 @@
 
 import importlib
 
-# With the runs that take each about ten seconds.
+# With the runs that take each a few seconds beyond its seeds.
 SHORT_RUNS = {
-    "checkpoint": 10_000,
-    "container": 2000,
-    "archive": 2000,
-    "model_file": 3000,
-    "frame": 15_000,
-    "operator": 6000,
+    "checkpoint": 3000,
+    "container": 800,
+    "archive": 800,
+    "model_file": 1200,
+    "frame": 10_000,
+    "operator": 3000,
     "manifest": 2000,
     "patch": 3000,
 }

@@ -1,5 +1,7 @@
-"""One rank of a job: python -m tests.integrations.ranks FOLDER JOB RANK WORLD_SIZE"""
+"""Prints the exit status of each rank: python -m tests.integrations.ranks FOLDER JOB WORLD_SIZE"""
 
+import importlib
+import multiprocessing
 import os
 import signal
 import sys
@@ -101,8 +103,7 @@ def load(folder):
     dist.destroy_process_group()
 
 
-if __name__ == "__main__":
-    folder, job, rank, world_size = Path(sys.argv[1]), sys.argv[2], *map(int, sys.argv[3:])
+def run_rank(folder, job, rank, world_size):
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     store = dist.FileStore(str(folder / f"{job}.store"), world_size)
@@ -110,3 +111,16 @@ if __name__ == "__main__":
         "gloo", store=store, rank=rank, world_size=world_size, timeout=timedelta(seconds=90)
     )
     {"save": save, "load": load}[job](folder)
+
+
+if __name__ == "__main__":
+    folder, job, world_size = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    importlib.import_module("torch._dynamo")  # once for all ranks; each optimizer would
+    start = multiprocessing.get_context("fork").Process
+    processes = [start(target=run_rank, args=(folder, job, rank, world_size)) for rank in range(world_size)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(180)
+        process.kill()
+        print(process.exitcode)

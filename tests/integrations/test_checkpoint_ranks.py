@@ -19,20 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
 def run_job(folder, job, world_size):
     """Returns each rank's exit status, and all that they printed."""
-    log = folder / f"{job}.log"
-    command = [sys.executable, "-m", ranks.__name__, str(folder), job]
-    with log.open("w") as output:
-        processes = [
-            subprocess.Popen(
-                [*command, str(rank), str(world_size)], cwd=Path(__file__).parents[2], stderr=output
-            )
-            for rank in range(world_size)
-        ]
-    try:
-        return [process.wait(timeout=180) for process in processes], log.read_text()
-    finally:
-        for process in processes:
-            process.kill()
+    command = [sys.executable, "-m", ranks.__name__, folder, job, str(world_size)]
+    ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return list(map(int, ended.stdout.split())), ended.stderr
 
 
 @pytest.fixture(scope="module")
