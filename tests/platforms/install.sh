@@ -26,7 +26,8 @@ check() {
     shift
     interpreter=$(cd "$root" && tests/platforms/python.sh "$version")
     "$interpreter" -m venv "$version"
-    HANS_CFLAGS="-Og -DHANS_ROLLED ${HANS_CFLAGS:-}" quietly "$version/bin/pip" wheel --no-deps --wheel-dir "$version" ./source
+    CC=clang LDSHARED="clang -shared" HANS_CFLAGS="-O0 -DHANS_ROLLED ${HANS_CFLAGS:-}" \
+        quietly "$version/bin/pip" wheel --no-deps --wheel-dir "$version" ./source
     quietly "$version/bin/pip" install --no-compile "$(echo "$version"/*.whl)[zarr,hub]" "$@" pytest hypothesis google-crc32c
     "$version/bin/hans" --version
     "$version/bin/python" -m pytest -q tests/platforms/installed.py tests/test_golden.py tests/core/test_pool.py \

@@ -11,6 +11,6 @@ find hans ops tests fuzz setup.py pyproject.toml README.md -type f ! -name '*.so
 cd "$work"
 # Counters only: tracing each comparison would slow the kernels, to guess checksums that the targets repair.
 flags="-O1 -g1 -DHANS_ROLLED -fsanitize=address,undefined -fno-sanitize-recover=all -fsanitize-coverage=inline-8bit-counters,pc-table"
-CC=clang LDSHARED="clang -shared" HANS_CFLAGS="$flags ${HANS_CFLAGS:-}" \
+CC=tests/platforms/quick_clang.sh LDSHARED="clang -shared" HANS_CFLAGS="$flags ${HANS_CFLAGS:-}" \
     "$python" setup.py --quiet build_ext --inplace >/dev/null
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
