@@ -24,7 +24,8 @@ def draw(results: Path, picture: Path) -> None:
             point = row[f"{direction}_gbps"], row["percent"]
             axes.scatter(*point, label=row["codec"] if row["is_peer"] else None, zorder=2, **style)
             if not row["is_peer"]:
-                axes.annotate(row["codec"], point, xytext=(7, -3), textcoords="offset points", weight="bold")
+                offset = (7, 4 if row["codec"].endswith("fastest") else -8)  # the two may lie close
+                axes.annotate(row["codec"], point, xytext=offset, textcoords="offset points", weight="bold")
         axes.set(xlabel=f"{direction}, GB/s", xlim=(0, 1.32 * max(row[f"{direction}_gbps"] for row in rows)))
         axes.grid(alpha=0.25)
     figure.axes[0].set_ylabel("size, % of the original")

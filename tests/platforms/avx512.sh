@@ -13,4 +13,4 @@ gcc -shared -fPIC -Og -w -Wno-psabi -fwrapv -fno-strict-aliasing -Ihans/codec/co
 cd "$work"
 export PYTHONPATH=$work HANS_SIMD=avx512
 "$python" -m pytest -q tests/codec/{simd,entropy,frame} tests/api/test_operator.py tests/test_golden.py tests/ops/test_tier_products.py \
-    -k "(avx512 or same_bytes) and not every_bit_flip_and"
+    -k "avx512 or same_bytes"
