@@ -10,6 +10,7 @@ from pathlib import Path
 
 import peft
 import pytest
+import torch
 import transformers
 
 import hans
@@ -62,7 +63,10 @@ def killed_at_rename(run, count):
     os._exit(0)
 
 
-def test_kill_at_any_point_of_a_save(tmp_path):
+def test_kill_at_any_point_of_a_save(tmp_path, request):
+    threads = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(1)  # OpenMP's threads hang in a forked child
     whole = trained(tmp_path / "plain", max_steps=5)
     for count in range(200):
         run = tmp_path / str(count)
