@@ -27,6 +27,16 @@ from hans.files.io.suffixes import SUFFIX
 from hans.files.transfer import Action, Settings
 
 
+def claim_target(plan: Plan, source: Path, target: Path, settings: Settings, cleanup: ExitStack) -> Path:
+    """Checks that the plan may be written there, and keeps other writers out. Returns the real path."""
+    check_plan(plan, target, settings)
+    if os.path.lexists(target) and not target.is_dir():
+        raise FileExistsError(errno.EEXIST, "File exists, and is not a folder", str(target))
+    root = target.resolve()
+    claim(root, folder_mode(source), cleanup)
+    return root
+
+
 @contextmanager
 def written_folder(
     action: Action, source: Path, target: Path, settings: Settings, check_going: Callable[[list[Path]], None]
@@ -36,12 +46,8 @@ def written_folder(
     `check_going` may refuse the files that would be replaced.
     """
     plan = plan_compression(source) if action is Action.COMPRESS else plan_restoring(source, settings)
-    check_plan(plan, target, settings)
-    if os.path.lexists(target) and not target.is_dir():
-        raise FileExistsError(errno.EEXIST, "File exists, and is not a folder", str(target))
-    root = target.resolve()
     with ExitStack() as cleanup:
-        claim(root, folder_mode(source), cleanup)
+        root = claim_target(plan, source, target, settings, cleanup)
         found = find_occupants(plan, root)
         _remove_abandoned(plan, root)
         if settings.overwrite and found.going:

@@ -12,14 +12,14 @@ from pathlib import Path
 from hans.core.errors import HansError, ParameterError
 from hans.core.pending_file import PARTIAL_SUFFIX, is_partial
 from hans.files.container.lenders import Shelf
-from hans.files.folders.claiming import claim, discard, mark, unmark
-from hans.files.folders.destination import check_plan
+from hans.files.folders.claiming import discard, mark, unmark
 from hans.files.folders.filling import fill, folder_mode, is_done
 from hans.files.folders.manifest import FILES, Kind, Manifest, Member, read_manifest
 from hans.files.folders.members import fingerprint
 from hans.files.folders.names import MANIFEST, has_weight_suffix
 from hans.files.folders.plan import Plan, plan_compression
 from hans.files.folders.rivals import Rivals
+from hans.files.folders.writing import claim_target
 from hans.files.io.roots import is_marked_solid, roots_of
 from hans.files.io.spelling import as_on_disk
 from hans.files.io.suffixes import SUFFIX
@@ -41,12 +41,8 @@ def written_archive(
     if settings.base:
         raise ParameterError("a solid archive chooses its own bases, and takes none from outside")
     plan = plan_compression(source)
-    check_plan(plan, target, settings)
-    if os.path.lexists(target) and not target.is_dir():
-        raise FileExistsError(errno.EEXIST, "File exists, and is not a folder", str(target))
-    root = target.resolve()
     with ExitStack() as cleanup:
-        claim(root, folder_mode(source), cleanup)
+        root = claim_target(plan, source, target, settings, cleanup)
         if is_marked_solid(root):
             raise ParameterError(f"{target} is a series of compressed folders, and takes no others")
         _Addition(plan, root, settings, series).run()
